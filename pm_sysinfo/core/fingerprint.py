@@ -16,6 +16,7 @@ import numpy as np
 _LIBRARIES = {"numba", "llvmlite", "numpy", "scipy"}
 
 
+@cache
 def fingerprint(function: Callable[..., Any]) -> str:
     """Hash ``function`` with all the functions, constants and source files that it reaches.
 

@@ -91,10 +91,14 @@ class Kernel:
 
     def lengths(self, shapes: list[tuple[Any, ...]]) -> dict[str, Any]:
         """The length of each named axis, from the inputs' shapes. None stands for an unknown length."""
-        found: dict[str, Any] = {n: int(n) for c in self.input_cores + self.buffer_cores for n in c if n.isdigit()}
+        found: dict[str, Any] = {
+            n: int(n) for c in self.input_cores + self.buffer_cores for n in c if n.isdigit()
+        }
         for position, (core, shape) in enumerate(zip(self.input_cores, shapes, strict=True)):
             if len(shape) < len(core):
-                raise ValueError(f"Input {position} of {self.name} needs {len(core)} axes, but has {len(shape)}.")
+                raise ValueError(
+                    f"Input {position} of {self.name} needs {len(core)} axes, but has {len(shape)}."
+                )
             for name, length in zip(core, shape[len(shape) - len(core) :], strict=True):
                 if found.get(name) is None:
                     found[name] = length
@@ -120,7 +124,7 @@ class Kernel:
         ]
         buffers = [np.zeros(batch + tuple(lengths[name] for name in core)) for core in self.buffer_cores]
         flags = [tuple(i in wanted for i in self.variables)] if self.scalar else []
-        value, run = np.empty(batch), self.native(static).from_python
+        value, run = np.empty(batch), self.native(static).compiled.entry_point
         for entry in np.ndindex(batch):
             core = (*entry, ...)
             result = run(*static, *flags, tuple(x[core] for x in arrays), tuple(x[core] for x in buffers))

@@ -20,6 +20,8 @@ from pm_sysinfo.core.rows import (
     zeros,
 )
 
+# A difference this much smaller than its terms is zero.
+CANCELLED = 2.0**-43
 # A covariance may miss being semidefinite by this much, as a correlation matrix: rounding, no more.
 INDEFINITE = 1e-9
 # Its two triangles are averaged. This much disagreement admits finite differences, but no other matrix.

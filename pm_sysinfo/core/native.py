@@ -1,91 +1,151 @@
 """Compile a Numba function once, keep it on disk, and call it from other compiled code by name.
 
-A plain call would copy the function into each of PyTensor's and nutpie's wrappers, and LLVM would
-optimise it again in each, on every run. Called by name, it costs a compiled graph nothing.
+Numba copies a callee into each caller and has LLVM optimise it again there. Through a kernel's own layers
+and then PyTensor's and nutpie's wrappers, that would cost half a minute, some of it on every run.
+Called by name, each function is compiled once and costs its callers nothing.
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import llvmlite.binding
 import numba
-from numba.core import funcdesc, types
+from numba.core import compiler, compiler_machinery, funcdesc, lowering, typed_passes, types
 from numba.extending import intrinsic
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
 from pm_sysinfo.core.fingerprint import fingerprint
-
-# Not `fastmath=True`: that assumes there is no NaN, and NaN marks a gap in data.
-_OPTIONS = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+from pm_sysinfo.core.rows import is_fixed
 
 
-def helper[F: Callable[..., Any]](function: F) -> F:
-    """Mark a function that kernels call. It may allocate arrays."""
-    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+class _CompactLower(lowering.Lower):
+    def pre_lower(self) -> None:
+        super().pre_lower()
+        # Loops over `Rows` are SIMD already and most others are short, so unrolling them would only
+        # triple the compile time. Loops of fixed length do gain: they vanish.
+        if not (self.fndesc.argtypes and is_fixed(self.fndesc.argtypes[0])):
+            self.builder.function.attributes.add("optsize")
 
 
-def hot[F: Callable[..., Any]](function: F) -> F:
-    """Mark a helper that neither allocates nor returns arrays, and so needs no reference counts."""
-    return numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _CompactLowering(typed_passes.NativeLowering):
+    _name = "pm_sysinfo_lowering"
+    lowering_class = _CompactLower
 
 
-def inlined[F: Callable[..., Any]](function: F) -> F:
-    """Mark a `hot` helper that is too small to be worth a call."""
-    return numba.njit(function, no_cpython_wrapper=True, _nrt=False, forceinline=True, **_OPTIONS)
+class _CompactCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [
+            (_CompactLowering if step is typed_passes.NativeLowering else step, label)
+            for step, label in pipeline.passes
+        ]
+        pipeline.finalize()
+        return [pipeline]
 
 
-def summing[F: Callable[..., Any]](function: F) -> F:
-    """Mark a `hot` helper whose long sums may be reordered, which lets LLVM vectorise them."""
-    options = _OPTIONS | {"fastmath": {"contract", "nsz", "reassoc"}}
-    return numba.njit(function, no_cpython_wrapper=True, _nrt=False, **options)
+# Never `fastmath=True`: that assumes there is no NaN, and NaN marks a gap in data.
+_COMMON = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER = _COMMON | {"no_cpython_wrapper": True, "pipeline_class": _CompactCompiler}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "kernel": _COMMON | {"nogil": True},
+    "hot": _INNER | {"_nrt": False},
+    "long": _COMMON | {"no_cpython_wrapper": True, "_nrt": False, "fastmath": {"contract", "nsz", "reassoc"}},
+}
+_HELPERS: dict[str, list[FunctionType]] = defaultdict(list)
 
 
 @dataclass(frozen=True)
 class Native:
-    """One compiled function, with its entry from Python and its entry from Numba."""
+    """A function compiled for one list of argument types, and known to the linker as ``symbol``."""
 
-    key: str
-    from_python: Callable[..., Any]
-    from_numba: Any
+    symbol: str
+    dispatcher: Any
+    arguments: tuple[types.Type, ...]
+
+    @property
+    def compiled(self) -> Any:
+        return self.dispatcher.overloads[self.arguments]
+
+    def emit_call(self, context: Any, builder: Any, values: list[Any]) -> Any:
+        signature = self.compiled.signature
+        declared = funcdesc.ExternalFunctionDescriptor(self.symbol, signature.return_type, self.arguments)
+        return context.call_internal(builder, declared, signature, values)
 
 
 @cache
-def compile_native(function: FunctionType, arguments: tuple[types.Type, ...]) -> Native:
-    """Compile ``function`` for these argument types, or load it from PyTensor's cache directory.
-
-    ``from_numba`` takes the arguments as one tuple, less those of literal type.
-    """
-    key = hashlib.sha256(repr((fingerprint(function), fingerprint(helper), arguments)).encode()).hexdigest()
+def compile_native(function: FunctionType, arguments: tuple[types.Type, ...], kind: str = "kernel") -> Native:
+    """Compile ``function`` for these argument types, or load it from PyTensor's cache directory."""
+    identity = fingerprint(function), fingerprint(inlined), arguments, kind
+    key = hashlib.sha256(repr(identity).encode()).hexdigest()
     # Numba finds the cache file through the function object, so each specialisation needs its own.
     twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     CACHED_SRC_FUNCTIONS[twin] = key
-    dispatcher = numba.njit(twin, cache=True, nogil=True, **_OPTIONS)
-    entry = dispatcher.compile(arguments)
-    compiled = dispatcher.overloads[arguments]
+    native = Native(f"pm_sysinfo_{key}", numba.njit(twin, cache=True, **_OPTIONS[kind]), arguments)
+    native.dispatcher.compile(arguments)
+    address = native.compiled.library.get_pointer_to_function(native.compiled.fndesc.llvm_func_name)
+    llvmlite.binding.add_symbol(native.symbol, address)
+    return native
 
-    symbol = f"pm_sysinfo_{key}"
-    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-    llvmlite.binding.add_symbol(symbol, address)
+
+def _load_helper(name: str, key: str, arguments: tuple[types.Type, ...], kind: str) -> None:
+    compile_native(next(f for f in _HELPERS[name] if fingerprint(f) == key), arguments, kind)
+
+
+def _by_name[F: Callable[..., Any]](function: F, kind: str) -> F:
+    source, inline = cast(FunctionType, function), cast(Any, inlined(function))
+    _HELPERS[source.__qualname__].append(source)
 
     @intrinsic
-    def from_numba(typing_context: Any, given: Any) -> Any:
+    def call(typing: Any, *given: types.Type) -> Any:
+        packed = types.StarArgTuple.from_types(given)
+        arguments = tuple(map(types.unliteral, packed))
+        if is_fixed(arguments[0]):
+            inline.compile(arguments)
+            compiled = inline.overloads[arguments]
+
+            def emit(context: Any, builder: Any, values: list[Any]) -> Any:
+                context.add_linking_libs([compiled.library])
+                return context.call_internal(builder, compiled.fndesc, compiled.signature, values)
+        else:
+            native = compile_native(source, arguments, kind)
+            compiled = native.compiled
+
+            def emit(context: Any, builder: Any, values: list[Any]) -> Any:
+                # Numba runs these before it loads the caller from disk, so the name is known by then.
+                reload = partial(_load_helper, source.__qualname__, fingerprint(source), arguments, kind)
+                context.active_code_library._reload_init.add(reload)
+                return native.emit_call(context, builder, values)
+
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            # Holding `dispatcher` here keeps the machine code alive as long as its callers.
-            native = dispatcher.overloads[arguments].signature
-            items = ((builder.extract_value(values[0], i), kind) for i, kind in enumerate(given))
-            passed = [
-                context.get_constant(types.unliteral(kind), kind.literal_value)
-                if isinstance(kind, types.Literal)
-                else context.cast(builder, *next(items), kind)
-                for kind in arguments
-            ]
-            declared = funcdesc.ExternalFunctionDescriptor(symbol, native.return_type, arguments)
-            return context.call_internal(builder, declared, native, passed)
+            return emit(context, builder, [builder.extract_value(values[0], i) for i in range(len(given))])
 
-        return compiled.signature.return_type(given), generate
+        return compiled.signature.return_type(packed), generate
 
-    return Native(key, entry, from_numba)
+    call.__wrapped__ = function
+    return cast(F, call)
+
+
+def helper[F: Callable[..., Any]](function: F) -> F:
+    """Mark a function that a kernel calls to allocate arrays. It is copied into its callers."""
+    return cast(F, numba.njit(function, **_INNER))
+
+
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    """Mark a small function that neither allocates nor returns arrays, and so needs no reference counts."""
+    return cast(F, numba.njit(function, forceinline=True, **_OPTIONS["hot"]))
+
+
+def hot[F: Callable[..., Any]](function: F) -> F:
+    """Like `inlined`, but called by name, unless its first argument is `Rows` of fixed size."""
+    return _by_name(function, "hot")
+
+
+def vectorised[F: Callable[..., Any]](function: F) -> F:
+    """Like `hot`, for long plain loops: LLVM may unroll them and reorder their sums."""
+    return _by_name(function, "long")

@@ -58,43 +58,39 @@ class Smoothed(NamedTuple):
     cov: Array
 
 
-@inlined
-def _unwhiten(x: Rows, lower: Rows, p: int) -> None:
-    """x = L'⁻¹ x."""
-    for i in range(p - 1, 0, -1):
+@hot
+def _flush_design(target: Rows, sums: Rows, lower: Rows, correlated: bool) -> None:
+    """Move the gradient of the whitened design to that of the observation matrix: L'⁻¹ sums."""
+    p = size(lower)
+    for i in range(p - 1 if correlated else 0, 0, -1):
         for j in range(i):
-            add(row(x, j), -lower[i, j], row(x, i), 1)
+            add(row(sums, j), -lower[i, j], row(sums, i), 1)
+    write(target, 1.0, sums, p, size(target))
+    clear(sums, p)
 
 
 @hot
-def _flush_observation(bars: System, t: int, wanted: Wanted, lower: Rows, design: Rows, noise: Rows) -> None:
-    """Move the sums for the whitened design and noise (a lower triangle) to step t's gradients."""
-    _, p, m = bars.observation.shape
-    correlated = size(noise) > 1
-    if wanted.observation:
-        if correlated:
-            _unwhiten(design, lower, p)
-        write(at(bars.observation, t), 1.0, design, p, m)
-        clear(design, p)
-    if wanted.observation_cov:
-        if correlated:
-            for i in range(p):
-                for j in range(i):
-                    noise[j, i] = noise[i, j]
-            for i in range(p - 1, 0, -1):
-                for j in range(i):
-                    for k in range(p):
-                        noise[j, k] -= lower[i, j] * noise[i, k]
-                    for k in range(p):
-                        noise[k, j] -= lower[i, j] * noise[k, i]
-        target = at(bars.observation_cov, t)
-        for k in range(p * size(noise)):
-            target[k] += 0.5 * noise[k]
-            noise[k] = 0.0
+def _flush_noise(target: Rows, sums: Rows, lower: Rows) -> None:
+    """Move the lower triangle of uu' − D to the gradient of the observation covariance: L'⁻¹ sums L⁻¹/2."""
+    p = size(lower)
+    for i in range(size(sums)):
+        for j in range(i):
+            sums[j, i] = sums[i, j]
+    for i in range(size(sums) - 1, 0, -1):
+        for j in range(i):
+            for k in range(p):
+                sums[j, k] -= lower[i, j] * sums[i, k]
+            for k in range(p):
+                sums[k, j] -= lower[i, j] * sums[k, i]
+    for k in range(p * size(sums)):
+        target[k] += 0.5 * sums[k]
+        sums[k] = 0.0
 
 
 @inlined
-def _retrace_updates(work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wanted, repeats: float) -> None:
+def _retrace_updates(
+    work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wanted, repeats: float
+) -> None:
     """Take N back through one step's scalar updates, adding their terms ``repeats`` times."""
     p, cov, g = tape.series, work.cov, work.first
     # Row j is the sensitivity of r to series j, which gives D off the diagonal.
@@ -126,7 +122,9 @@ def _retrace_updates(work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: 
 
 
 @inlined
-def _retrace_score(work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wanted, step: int, s: int) -> None:
+def _retrace_score(
+    work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wanted, step: int, s: int
+) -> None:
     """Take column s of r back through one step's scalar updates, leaving u in ``tape.residual``."""
     p, score, u = tape.series, row(work.score, s), tape.residual
     for i in range(p - 1, -1, -1):
@@ -235,7 +233,12 @@ def retrace(
                     data_bar[i] = -u[i]
                     offset_bar[i] += u[i]
             if t == start or tape.frame_of[step - 1] != tape.frame_of[step]:
-                _flush_observation(bars, t, wanted, whitened.lower, work.observation_bar, tape.observation_cov_bar)
+                if wanted.observation:
+                    _flush_design(
+                        at(bars.observation, t), work.observation_bar, whitened.lower, tape.correlated
+                    )
+                if wanted.observation_cov:
+                    _flush_noise(at(bars.observation_cov, t), tape.observation_cov_bar, whitened.lower)
             if wanted.transition and (t == start or len(bars.transition) > 1):
                 write(at(bars.transition, t), 1.0, work.transition_bar, m, m)
                 clear(work.transition_bar, states)

@@ -18,12 +18,14 @@ import math
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.linalg import add, scale
-from pm_sysinfo.core.native import hot, summing
+from pm_sysinfo.core.native import hot, vectorised
 from pm_sysinfo.core.rows import Rows, at, plain, row, size
 from pm_sysinfo.statespace.tape import System, Work
 
 # A response that the earlier ones explain this closely is not determined by the data.
 _DEPENDENT = 1e-11
+# An undetermined direction does not reach what it moves by this little, relative to the terms.
+_NEGLIGIBLE = 1e-8
 
 
 @hot
@@ -78,12 +80,18 @@ def start_diffuse(system: System, diffuse: Array, work: Work) -> None:
             work.cov[j, j] += variance[j] if variance[j] < math.inf else 0.0
 
 
-@summing
+@vectorised
 def _dot(x: Rows, y: Rows, start: int, stop: int) -> float:
     result = 0.0
     for k in range(start, stop):
         result += x[k] * y[k]
     return result
+
+
+@vectorised
+def _subtract(y: Rows, weight: float, x: Rows, start: int, stop: int) -> None:
+    for k in range(start, stop):
+        y[k] -= weight * x[k]
 
 
 @hot
@@ -100,8 +108,7 @@ def absorb(triangle: Rows, innovations: Rows, start: int, horizon: int, stop: in
             y = row(innovations, later + 1 if later < d else 0)
             entry = (old * triangle[j, later] + _dot(x, y, start, horizon)) / new
             weight = (triangle[j, later] + entry) / (old + new)
-            for k in range(start, horizon):
-                y[k] -= weight * x[k]
+            _subtract(y, weight, x, start, horizon)
             triangle[j, later] = entry
         triangle[j, j] = new
     triangle[d, d] += _dot(innovations, innovations, start, stop)
@@ -123,7 +130,8 @@ def complete(triangle: Rows, null: Rows) -> float:
         if triangle[j, j] <= _DEPENDENT * norm:
             null[j, j] = length = 1.0
             for i in range(j - 1, -1, -1):
-                null[j, i] = -_dot(row(triangle, i), row(null, j), i + 1, j + 1) / triangle[i, i]
+                share = _dot(row(triangle, i), row(null, j), i + 1, j + 1)
+                null[j, i] = -share / triangle[i, i] if abs(share) > _NEGLIGIBLE * norm else 0.0
                 length = math.hypot(length, null[j, i])
             weight = norm if norm > 0.0 else 1.0
             pinned[0] = 0.0
@@ -137,7 +145,7 @@ def complete(triangle: Rows, null: Rows) -> float:
 
 
 @hot
-def condition(means: Rows, triangle: Rows) -> None:
+def condition(triangle: Rows, means: Rows) -> None:
     """Put the best δ into row 0 of ``means``, and scale the responses below it by S^(−1/2)."""
     d = size(triangle) - 1
     for j in range(d):
@@ -146,3 +154,14 @@ def condition(means: Rows, triangle: Rows) -> None:
             add(response, -triangle[i, j], row(means, i + 1), 1)
         scale(response, 1.0 / triangle[j, j], response, 1)
         add(means, -triangle[j, d], response, 1)
+
+
+@hot
+def push_undetermined(out: Rows, matrix: Rows, direction: Rows) -> None:
+    """out = matrix direction, all unpadded, with an exact zero wherever the terms cancel."""
+    for i in range(size(out)):
+        value = terms = 0.0
+        for k in range(size(direction)):
+            value += matrix[i, k] * direction[k]
+            terms += abs(matrix[i, k] * direction[k])
+        out[i] = value if abs(value) > _NEGLIGIBLE * terms else 0.0

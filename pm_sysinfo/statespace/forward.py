@@ -7,6 +7,7 @@ F = z'Pz + h, K = Pz/F, v = y − z'a, a += Kv and P −= KFK'.
 import math
 
 from pm_sysinfo.core.linalg import (
+    CANCELLED,
     add,
     add_outer,
     add_outers,
@@ -26,8 +27,6 @@ from pm_sysinfo.statespace.transition import Nonzeros, load_transition, push_cov
 
 # A covariance that moves by less than this, relatively, has stopped changing: the rest is rounding.
 SETTLED = 2.0**-46
-# A difference this much smaller than its terms is zero.
-_CANCELLED = 2.0**-43
 # Noise below this share of F loses digits in P − KFK', which `_refine` puts back.
 _PRECISE = 1e-4
 # The diffuse states are forgotten once their effect has fallen this far below its peak.
@@ -35,10 +34,9 @@ _FORGOTTEN = 1e-20
 
 
 @hot
-def _whiten(system: System, t: int, correlated: bool, slot: Slot) -> None:
-    """Factor step t's noise over the observed series, and fill the slot's design, noise and lower."""
-    _, p, m = system.observation.shape
-    y, cov, observation = at(system.data, t), at(system.observation_cov, t), at(system.observation, t)
+def _whiten(slot: Slot, y: Rows, observation: Rows, cov: Rows) -> None:
+    """Factor a step's noise over the observed series, and fill the slot's design, noise and lower."""
+    p, m, correlated = size(y), size(observation), size(cov) > 1
     lower, noise = slot.lower, slot.noise
     clear(slot.design, p)
     for i in range(p):
@@ -55,15 +53,15 @@ def _whiten(system: System, t: int, correlated: bool, slot: Slot) -> None:
                 lower[i, j] = shared / noise[j]
                 left -= lower[i, j] * shared
                 add(design, -lower[i, j], row(slot.design, j), 1)
-        noise[i] = left if left > _CANCELLED * own else 0.0
+        noise[i] = left if left > CANCELLED * own else 0.0
         if noise[i] < own and noise[i] == 0.0:
             for j in range(m):
-                if abs(design[j]) < _CANCELLED * abs(observation[i, j]):
+                if abs(design[j]) < CANCELLED * abs(observation[i, j]):
                     design[j] = 0.0
 
 
 @hot
-def _refine(cov: Rows, predicted: Rows, design: Rows, gain: Rows, noise: float, error: Rows) -> float:
+def _refine(noise: float, cov: Rows, predicted: Rows, design: Rows, gain: Rows, error: Rows) -> float:
     """Clean the updated covariance after an observation with little or no noise.
 
     Returns the smallest innovation variance that rounding could not explain.
@@ -80,10 +78,10 @@ def _refine(cov: Rows, predicted: Rows, design: Rows, gain: Rows, noise: float, 
     for i in range(size(cov)):
         spread += design[i] ** 2 * predicted[i, i]
         # A state that is now known must have no variance, or a later degenerate step would pass.
-        if cov[i, i] != 0.0 and cov[i, i] <= _CANCELLED * predicted[i, i]:
+        if cov[i, i] != 0.0 and cov[i, i] <= CANCELLED * predicted[i, i]:
             for j in range(size(cov)):
                 cov[i, j] = cov[j, i] = 0.0
-    return _CANCELLED * spread
+    return CANCELLED * spread
 
 
 @inlined
@@ -110,7 +108,7 @@ def filter_covariances(system: System, nonzeros: Nonzeros, tape: Tape, start: in
             slot = slot_at(tape, used)
             if noise_varies or not same_gaps:
                 frame = used
-                _whiten(system, t, tape.correlated, slot)
+                _whiten(slot, y, at(system.observation, t), at(system.observation_cov, t))
             whitened = slot_at(tape, frame)
             used += 1
 
@@ -128,7 +126,7 @@ def filter_covariances(system: System, nonzeros: Nonzeros, tape: Tape, start: in
                 add_outer(cov, -1.0, spread, gain)
                 least = 0.5 * noise
                 if noise < _PRECISE * variance:
-                    least += _refine(cov, work.previous, design, gain, noise, spread)
+                    least += _refine(noise, cov, work.previous, design, gain, spread)
                 if not least < variance < math.inf:
                     return math.nan
                 slot.inverse_sd[i] = math.sqrt(1.0 / variance)

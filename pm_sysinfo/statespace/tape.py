@@ -10,7 +10,7 @@ import numpy as np
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.linalg import clear
-from pm_sysinfo.core.native import helper, inlined
+from pm_sysinfo.core.native import helper, hot, inlined
 from pm_sysinfo.core.rows import WIDEST, Rows, padded, plain, row, size, width
 
 # 16 MB of tape stays in the processor's cache, and the allocator reuses it without page faults.
@@ -117,10 +117,18 @@ def slot_at(tape: Tape, index: int) -> Slot:
     return Slot(vectors, row(vectors, p), row(vectors, 2 * p), scalars, row(scalars, 1), row(scalars, 2))
 
 
+@hot
+def count_diffuse(diffuse: Array) -> int:
+    count = 0
+    for state in range(len(diffuse)):
+        count += diffuse[state] != 0.0
+    return count
+
+
 @helper
-def allocate(fixed: int, system: System, diffuse: int, keeps_moments: bool) -> Tape:
+def allocate(fixed: int, system: System, diffuse: Array, keeps_moments: bool) -> Tape:
     """Lay out a tape in one allocation. ``fixed`` is the compile-time number of states, or 0."""
-    (n, p), columns = system.data.shape, 1 + diffuse
+    (n, p), columns = system.data.shape, 1 + count_diffuse(diffuse)
     correlated = system.observation_cov.shape[2] > 1
     m = fixed or max(system.transition.shape[1], 1)
     wide = fixed or (m + WIDEST - 1) & -WIDEST

@@ -1,0 +1,10 @@
+from . import inference as inference
+from . import statespace as statespace
+from .inference import compare_inference as compare_inference
+from .inference import fit as fit
+from .inference import free_energy as free_energy
+from .inference import log_evidence as log_evidence
+from .statespace import Level as Level
+from .statespace import LinearSystem as LinearSystem
+from .statespace import Noise as Noise
+from .statespace import StateSpace as StateSpace

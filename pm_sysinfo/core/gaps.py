@@ -1,0 +1,61 @@
+"""Observed data in which NaN marks a gap that the likelihood skips, rather than a value to impute."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.graph import ancestors
+from pytensor.link.numba.dispatch.basic import NUMBA_CONSTANT_SIZE_LIMIT
+
+from pm_sysinfo.core.arrays import Tensor, as_tensor, current_value, is_symbolic
+from pm_sysinfo.core.checks import first_index
+
+
+def with_gaps(data: Any, name: str) -> Tensor:
+    """``data`` as floats, with NaN for every kind of missing value, checked if it has numbers yet."""
+    if isinstance(data, pd.Series | pd.DataFrame):
+        for label, column in pd.DataFrame(data).items():
+            if (
+                column.dtype.kind in "mM"
+                or (pd.to_numeric(column, errors="coerce").isna() != column.isna()).any()
+            ):
+                raise ValueError(f"{name} must be numbers, but its column {label!r} holds text or dates.")
+        data = data.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
+    data = as_tensor(data, name)
+    for source in ancestors([data]) if is_symbolic(data) else ():
+        if isinstance(source, SharedVariable) and isinstance(source.type, pt.TensorType):
+            source.container.type = _FillsMasks(source.type.dtype, source.type.shape)
+            source.set_value(source.get_value(borrow=True), borrow=True)
+    if (numbers := current_value(data)) is not None:
+        if (infinite := np.isinf(numbers)).any():
+            raise ValueError(f"{name} is infinite{first_index(infinite)}. Use NaN for a missing value.")
+        if np.isnan(numbers).all():
+            raise ValueError(
+                f"{name} is {'all missing' if numbers.size else 'empty'}: there is nothing to fit."
+            )
+    return data
+
+
+def as_observed(data: Tensor) -> Any:
+    """``data`` as a variable, in which PyMC does not look for values to impute."""
+    if is_symbolic(data) or data.nbytes <= NUMBA_CONSTANT_SIZE_LIMIT:
+        return pt.as_tensor(data)
+    # A larger constant would keep the model's compiled code out of the disk cache.
+    return pytensor.shared(data, shape=data.shape)
+
+
+class _FillsMasks(pt.TensorType):
+    """Filters what is stored in a `pm.Data`.
+
+    `pm.set_data` turns NaN into a mask, which PyMC's sampler rejects and nutpie silently ignores.
+    """
+
+    def filter(self, data: Any, *args: Any, **kwargs: Any) -> Any:
+        if np.ma.isMaskedArray(data):
+            if not self.dtype.startswith("float"):
+                raise TypeError("This pm.Data holds integers, which cannot have gaps. Create it from floats.")
+            data = data.astype(self.dtype).filled(np.nan)
+        return super().filter(data, *args, **kwargs)

@@ -1,0 +1,75 @@
+"""What each term of a model is: prior, data or loss; exact or approximate; proper or not.
+
+Evidence and reports read only this, so they need to know no particular distribution.
+"""
+
+from dataclasses import dataclass, replace
+from functools import singledispatch
+from typing import Any, Literal
+
+import pymc as pm
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.multivariate import CARRV, ICARRV
+from pymc.distributions.transforms import ChainedTransform, Ordered
+from pymc.pytensorf import expand_inner_graph
+from pytensor.graph import Op
+from pytensor.graph.traversal import walk
+
+
+@dataclass(frozen=True)
+class Role:
+    """A term's part in the posterior.
+
+    ``proper`` means that it integrates to one as written. ``caveat`` is a sentence for anyone who
+    compares the model's evidence with another's; ``{name}`` in it stands for the term.
+    """
+
+    kind: Literal["prior", "data", "loss"]
+    exact: bool = True
+    proper: bool = True
+    caveat: str = ""
+
+
+@singledispatch
+def role_of(op: Op, usual: Role) -> Role:
+    """The role of a variable that ``op`` draws. Register an Op here if it is not the ``usual`` one."""
+    return usual
+
+
+@role_of.register(FlatRV)
+@role_of.register(HalfFlatRV)
+@role_of.register(CARRV)  # PyMC leaves the constant out of this density.
+@role_of.register(ICARRV)
+def _unnormalised(op: Op, usual: Role) -> Role:
+    if usual.kind == "prior":
+        return replace(usual, proper=False)
+    return replace(usual, caveat="The density of {name} lacks a constant, and so does the evidence.")
+
+
+def roles(model: pm.Model) -> dict[Any, Role]:
+    """The role of each random variable and potential of ``model``."""
+    named = set(model.basic_RVs)
+    found = {}
+    for variable in model.basic_RVs:
+        role = Role("data" if variable in model.observed_RVs else "prior")
+        if _is_ordered(model.rvs_to_transforms.get(variable)):
+            role = replace(
+                role, caveat="The prior of {name} is cut to ordered values and not scaled back to one."
+            )
+        # Distributions inside it count too, such as the flat start of a random walk.
+        others = named - {variable}
+        for part in walk([variable], lambda v, others=others: None if v in others else expand_inner_graph(v)):
+            if part.owner is not None and part not in others:
+                role = role_of(part.owner.op, role)
+        found[variable] = role
+    for potential in model.potentials:
+        found[potential] = Role(
+            "data", caveat="The potential {name} counts as data, with its constant as written."
+        )
+    return found
+
+
+def _is_ordered(transform: Any) -> bool:
+    if isinstance(transform, ChainedTransform):
+        return any(map(_is_ordered, transform.transform_list))
+    return isinstance(transform, Ordered)

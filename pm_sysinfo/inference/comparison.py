@@ -1,0 +1,154 @@
+"""`compare_inference`: how many nats each variational fit loses against the posterior."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from pm_sysinfo.core.progress import progress
+from pm_sysinfo.inference.density import density_of
+from pm_sysinfo.inference.evidence import Evidence, evaluate_draws, log_normaliser, why_no_evidence
+from pm_sysinfo.inference.marginals import Marginals
+from pm_sysinfo.inference.variational import FAMILIES, MOST_FULLRANK, Fit, as_fit, fit
+from pm_sysinfo.inference.verdict import Judgement, Reference, Row, judge
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Variational fits against MCMC.
+
+    Attributes
+    ----------
+    table
+        A row a fit. ``kl_gap`` is log Z − elbo = KL(fit‖posterior), and ``kl_forward`` is KL(posterior‖fit),
+        in nats. ``pareto_k`` is the tail index of the importance weights. ``mean_shift`` is the largest error
+        in a mean, in posterior sds, and ``sd_ratio`` the ratio of sds furthest from 1. ``verdict`` is "good",
+        "not converged", "family too small" or "unreliable".
+    explanations
+        Each verdict in plain words.
+    log_evidence
+        Its value is NaN if a prior is improper. The gaps are still right, as the constant cancels.
+    """
+
+    table: pd.DataFrame
+    explanations: dict[str, str]
+    log_evidence: Evidence
+    idata: xr.DataTree
+    fits: dict[str, Fit]
+    marginals: Marginals = field(repr=False)
+
+    def __repr__(self) -> str:
+        verdicts = (
+            f"{label}: {self.table.verdict[label]}. {text}" for label, text in self.explanations.items()
+        )
+        table = self.table.to_string(float_format=lambda x: f"{x:.3f}" if abs(x) < 1e7 else f"{x:.2e}")
+        return "\n".join([table, "", str(self.log_evidence), *verdicts])
+
+    def plot(self, most: int = 12) -> "Figure":
+        """The MCMC and variational marginals overlaid, for the ``most`` entries that the fits get worst."""
+        from matplotlib import pyplot
+
+        from pm_sysinfo.inference.plots import draw_marginals
+
+        return draw_marginals(pyplot.figure(), self.marginals, most)
+
+    def to_html(self, path: str | PathLike[str], *, title: str = "Variational against MCMC") -> Path:
+        """Write a page that needs no other file and no network."""
+        from pm_sysinfo.inference.report import render
+
+        page, path = render(self, title), Path(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, encoding="utf-8")
+        return path
+
+
+def sample_posterior(model: pm.Model, random_seed: Any, progressbar: bool) -> xr.DataTree:
+    """NUTS with four chains however few the cores, since fewer would miss more modes."""
+    return pm.sample(
+        model=model, chains=4, random_seed=random_seed, progressbar=progressbar, quiet=not progressbar
+    )
+
+
+def compare_inference(
+    model: pm.Model | None = None,
+    *,
+    fits: Mapping[str, Any] | None = None,
+    idata: xr.DataTree | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> Comparison:
+    """Run NUTS, estimate the evidence, and measure each variational fit against them.
+
+    Parameters
+    ----------
+    fits
+        Results of `psi.fit` or `pm.fit` by label. By default a mean-field and a full-rank fit are made; the
+        second is left out above 1,000 parameters. One that fails is reported as unreliable.
+    idata
+        MCMC draws from this model, to use instead of running NUTS.
+    """
+    density, rng = density_of(model), np.random.default_rng(random_seed)
+    if fits is not None and not isinstance(fits, Mapping):
+        raise TypeError("fits must be a dict from labels to fits, such as {'advi': pm.fit()}.")
+    made = {label: as_fit(result, density) for label, result in (fits or {}).items()}
+    labels = (
+        list(made)
+        if fits is not None
+        else [f for f in FAMILIES if f != "fullrank" or density.size <= MOST_FULLRANK]
+    )
+    with progress("Compiling the model", progressbar):
+        density.value(
+            density.start[None]
+        )  # A model that cannot be compared should say so before it is sampled.
+    if idata is None:
+        idata = sample_posterior(density.model, rng, progressbar)
+
+    with progress("Estimating the evidence", progressbar):
+        draws, free = evaluate_draws(density, idata), density.free_draws(idata)
+        evidence = log_normaliser(density, draws, idata, rng)
+    reference = Reference(density, draws, free.reshape(-1, free.shape[-1]), evidence)
+    judgements = {}
+    for label in labels:
+        try:
+            if label not in made:
+                made[label] = fit(density.model, family=label, random_seed=rng, progressbar=progressbar)
+            with progress(f"Judging {label}", progressbar) as report:
+                judgements[label] = judge(made[label], reference, rng, report)
+        except (ValueError, ArithmeticError) as error:  # The draws are worth more than one fit.
+            judgements[label] = Judgement(Row(), f"It failed: {error}")
+
+    if improper := why_no_evidence(density):
+        evidence = replace(
+            evidence, value=np.nan, se=np.nan, reliable=False, reason=f"{improper} {evidence.reason}".strip()
+        )
+    return Comparison(
+        pd.DataFrame([j.row for j in judgements.values()], pd.Index(labels, name="fit"), Row._fields),
+        {label: j.explanation for label, j in judgements.items()},
+        evidence,
+        idata,
+        made,
+        Marginals(
+            _entry_labels(density.model, idata),
+            free,
+            {label: j.draws for label, j in judgements.items() if j.draws is not None},
+        ),
+    )
+
+
+def _entry_labels(model: pm.Model, idata: xr.DataTree) -> list[str]:
+    labels = []
+    for variable in model.free_RVs:
+        draws = idata["posterior"][variable.name]
+        axes = [draws[dim].to_index().astype(str) for dim in draws.dims if dim not in ("chain", "draw")]
+        labels += [f"{variable.name}[{', '.join(at)}]" if at else variable.name for at in product(*axes)]
+    return labels

@@ -1,0 +1,168 @@
+"""A PyMC model as functions of one flat vector of unconstrained parameters, compiled once."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.pytensorf import compile as compile_graph
+from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph import graph_replace
+
+from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.core.roles import roles
+
+# The name and shape of each block of the flat vector.
+type Blocks = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def density_of(model: pm.Model | None) -> "Density":
+    """The model's `Density`. Raises `ValueError` for a model that has no smooth, fixed log density."""
+    model = pm.modelcontext(model)
+    if not model.free_RVs:
+        raise ValueError("The model has no free variables, so there is nothing to infer.")
+    if discrete := [value.name for value in model.discrete_value_vars]:
+        raise ValueError(
+            f"Only continuous models can be handled, but {discrete} are discrete. Marginalise them."
+        )
+    if batched := [v.name for v in model.observed_RVs if isinstance(v.owner.op, MinibatchRandomVariable)]:
+        raise ValueError(f"{batched} use minibatches or total_size. Build the model on the whole data.")
+    start = model.initial_point(random_seed=0)
+    blocks = tuple((value.name, start[value.name].shape) for value in model.value_vars)
+    density = _cached(model, (*model.basic_RVs, *model.potentials, *model.deterministics), blocks)
+    density.start = np.concatenate([start[name].ravel() for name, _ in blocks]).astype(float)
+    return density
+
+
+@lru_cache(maxsize=4)
+def _cached(model: pm.Model, terms: tuple[Any, ...], blocks: Blocks) -> "Density":
+    """``terms`` are part of the key because a model can gain variables. Its data are read at each call."""
+    return Density(model, blocks)
+
+
+class _Compiled:
+    """A graph as a function of one flat vector, called with none of PyTensor's checks."""
+
+    def __init__(
+        self, outputs: Sequence[Any], inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]]
+    ) -> None:
+        ends = np.cumsum([prod(shape) for shape in shapes]).tolist()
+        flat = pt.dvector("flat", shape=(ends[-1],))
+        pieces = {
+            variable: variable.type.filter_variable(
+                flat[end - prod(shape) : end].reshape(shape).astype(variable.dtype)
+            )
+            for variable, shape, end in zip(inputs, shapes, ends, strict=True)
+        }
+        outputs = [_tensor(output) for output in graph_replace(list(outputs), pieces, strict=False)]
+        self.function = compile_graph([flat], outputs, mode="NUMBA", on_unused_input="ignore")
+        self.is_random = bool(rvs_in_graph(outputs))
+
+    def map(self, points: Array) -> list[Array]:
+        """Each output for each row of ``points``, stacked."""
+        run, shared = self.function.vm.jit_fn, [cell.storage[0] for cell in self.function.input_storage[1:]]
+        points = np.ascontiguousarray(points, dtype=float)
+        rows = [self.function(x) for x in points] if self.is_random else [run(x, *shared) for x in points]
+        return [np.array(column) for column in zip(*rows, strict=True)]
+
+
+def _tensor(variable: Any) -> Any:
+    return pt.as_tensor(variable, allow_xtensor_conversion=True)
+
+
+class Density:
+    """log p(θ, y) in the samplers' unconstrained coordinates, with every constant and Jacobian."""
+
+    start: Array
+
+    def __init__(self, model: pm.Model, blocks: Blocks) -> None:
+        self.model, self.blocks, self.roles = model, blocks, roles(model)
+        self.size = sum(prod(shape) for _, shape in blocks)
+
+    def _of_values(self, outputs: Sequence[Any]) -> _Compiled:
+        return _Compiled(outputs, self.model.value_vars, [shape for _, shape in self.blocks])
+
+    @cached_property
+    def _log_density(self) -> _Compiled:
+        terms = [_tensor(term).sum() for term in self.model.logp(list(self.roles), sum=False)]
+        data = [term for term, role in zip(terms, self.roles.values(), strict=True) if role.kind != "prior"]
+        total, likelihood = rewrite_pregrad([pt.add(0.0, *terms), pt.add(0.0, 0.0, *data)])
+        gradients = pt.grad(total, self.model.value_vars, disconnected_inputs="ignore")
+        packed = pt.concatenate([total[None], likelihood[None], *(_tensor(g).ravel() for g in gradients)])
+        with self.model:  # for its check_bounds
+            compiled = self._of_values([packed.astype("float64")])
+        if compiled.is_random:
+            raise ValueError(
+                "The model's log density is itself random, as with pm.Simulator or pm.Minibatch."
+            )
+        return compiled
+
+    def evaluate(self, points: Array) -> tuple[Array, Array, Array]:
+        """The log density, its part that is log likelihood, and its gradient, for each row. NaN is −inf."""
+        (packed,) = self._log_density.map(points)
+        return np.where(np.isnan(packed[:, 0]), -np.inf, packed[:, 0]), packed[:, 1], packed[:, 2:]
+
+    def value(self, points: Array) -> Array:
+        return self.evaluate(points)[0]
+
+    def value_and_gradient(self, points: Array) -> tuple[Array, Array]:
+        value, _, gradient = self.evaluate(points)
+        return value, gradient
+
+    @cached_property
+    def _expand(self) -> _Compiled:
+        return self._of_values(self.model.replace_rvs_by_values(self.model.unobserved_RVs))
+
+    def constrain(self, points: Array) -> dict[str, Array]:
+        """The free variables and deterministics at each row."""
+        names = (variable.name for variable in self.model.unobserved_RVs)
+        return dict(zip(names, self._expand.map(points), strict=True))
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        at_start = self.constrain(self.start[None])
+        return [at_start[variable.name].shape[1:] for variable in self.model.free_RVs]
+
+    @cached_property
+    def _contract(self) -> _Compiled:
+        model, pieces = self.model, []
+        for variable in model.free_RVs:
+            transform = model.rvs_to_transforms[variable]
+            value = variable if transform is None else transform.forward(variable, *variable.owner.inputs)
+            pieces.append(_tensor(value).ravel())
+        data = {variable: model.rvs_to_values[variable] for variable in model.observed_RVs}
+        # Stand-ins first, or replacing the data would rebuild the variables that depend on them.
+        free = {variable: variable.type() for variable in model.free_RVs}
+        flat = graph_replace(pt.concatenate(pieces), free | data, strict=False)
+        return _Compiled([flat], list(free.values()), self._shapes)
+
+    def free_draws(self, idata: xr.DataTree) -> Array:
+        """The posterior's free variables as (chain, draw, entries)."""
+        if "posterior" not in getattr(idata, "children", ()):
+            raise ValueError("idata must be a DataTree with a posterior group, as pm.sample returns.")
+        posterior, columns = idata["posterior"], []
+        for variable, shape in zip(self.model.free_RVs, self._shapes, strict=True):
+            if variable.name not in posterior:
+                raise ValueError(f"The posterior has no draws of {variable.name!r}. Is it from this model?")
+            draws = posterior[variable.name].transpose("chain", "draw", ...).to_numpy()
+            if draws.shape[2:] != shape:
+                raise ValueError(
+                    f"{variable.name!r} has shape {shape} in the model, but {draws.shape[2:]} in the posterior."
+                )
+            columns.append(draws.reshape(*draws.shape[:2], -1))
+        return np.concatenate(columns, axis=-1)
+
+    def unconstrain(self, idata: xr.DataTree) -> Array:
+        """The posterior draws as (chain, draw, size)."""
+        draws = self.free_draws(idata)
+        return self._contract.map(draws.reshape(-1, draws.shape[-1]))[0].reshape(*draws.shape[:2], -1)
+
+    def owner(self, position: int) -> str:
+        """The name of the variable that an entry of the flat vector belongs to."""
+        ends = np.cumsum([prod(shape) for _, shape in self.blocks])
+        return str(self.model.free_RVs[np.searchsorted(ends, position, side="right")].name)

@@ -1,0 +1,150 @@
+"""`log_evidence`: log p(y) from MCMC draws, with its error and whether to believe it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.core.progress import progress
+from pm_sysinfo.inference.bridge import bridge
+from pm_sysinfo.inference.density import Density, density_of
+
+_LEAST_DRAWS = 20
+_MOST_RHAT, _LEAST_ESS, _MOST_DIVERGENT, _MOST_SE, _MOST_Z = 1.05, 100, 0.005, 0.2, 6
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """log Z in nats, and its Monte Carlo standard error.
+
+    If it is not ``reliable``, ``reason`` says why, and ``se`` does not cover that fault. ``caveats`` say
+    which other models' evidence it can be compared with.
+    """
+
+    value: float
+    se: float
+    reliable: bool
+    reason: str = ""
+    caveats: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        figure = (
+            f"log evidence {self.value:.3f} ± {self.se:.3f}" if np.isfinite(self.value) else "no log evidence"
+        )
+        doubt = "" if self.reliable or not np.isfinite(self.value) else ", unreliable"
+        return " ".join(filter(None, [f"{figure}{doubt}.", self.reason, *self.caveats]))
+
+
+class Draws(NamedTuple):
+    """Posterior draws in unconstrained coordinates, with the log density and its gradient at each."""
+
+    points: Array  # (chain, draw, size)
+    values: Array
+    scores: Array
+
+
+def log_evidence(
+    idata: xr.DataTree, model: pm.Model | None = None, *, random_seed: Any = None, progressbar: bool = True
+) -> Evidence:
+    """The log marginal likelihood of a continuous model, by bridge sampling from any sampler's draws.
+
+    Raises `ValueError` if a prior is improper. No estimate from draws can see a mode that all chains missed.
+    """
+    density = density_of(model)
+    if improper := why_no_evidence(density):
+        raise ValueError(improper)
+    with progress("Estimating the evidence", progressbar):
+        return log_normaliser(
+            density, evaluate_draws(density, idata), idata, np.random.default_rng(random_seed)
+        )
+
+
+def why_no_evidence(density: Density) -> str:
+    names = ", ".join(repr(term.name) for term, role in density.roles.items() if not role.proper)
+    return (
+        f"The prior of {names} is improper or lacks its constant, so there is no evidence." if names else ""
+    )
+
+
+def evaluate_draws(density: Density, idata: xr.DataTree) -> Draws:
+    points = density.unconstrain(idata)
+    if points.shape[1] < _LEAST_DRAWS:
+        raise ValueError(
+            f"At least {_LEAST_DRAWS} draws a chain are needed, but there are {points.shape[1]}."
+        )
+    values, scores = density.value_and_gradient(points.reshape(-1, density.size))
+    return Draws(points, values.reshape(points.shape[:2]), scores.reshape(points.shape))
+
+
+def log_normaliser(density: Density, draws: Draws, idata: xr.DataTree, rng: np.random.Generator) -> Evidence:
+    """The log integral of the model's density as written, which is the evidence if the priors are proper."""
+    caveats = tuple(
+        role.caveat.format(name=repr(term.name)) for term, role in density.roles.items() if role.caveat
+    )
+    if reason := _why_unusable(density, draws):
+        return Evidence(np.nan, np.nan, False, reason, caveats)
+    value, se = bridge(density.value, *draws, rng)
+    reasons = _sampling_faults(density, draws, idata)
+    if not se < _MOST_SE:
+        reasons.append(
+            "The draws overlap the proposal poorly: the posterior is far from Gaussian, or the draws are too few."
+        )
+    return Evidence(value, se, not reasons, " ".join(reasons), caveats)
+
+
+def _why_unusable(density: Density, draws: Draws) -> str:
+    if (bad := ~np.isfinite(draws.points).all((0, 1))).any():
+        return f"Some draws of {density.owner(bad.argmax())!r} are on or beyond the edge of its support."
+    if not np.isfinite(draws.values).all():
+        return "The model gives some of the draws no density. Are they from this model and these data?"
+    if (stuck := np.ptp(draws.points[:, : draws.points.shape[1] // 3], axis=(0, 1)) == 0).any():
+        return f"The chains did not move in {density.owner(stuck.argmax())!r}."
+    return ""
+
+
+def _sampling_faults(density: Density, draws: Draws, idata: xr.DataTree) -> list[str]:
+    faults, by_entry = [], np.moveaxis(draws.points, -1, 0)
+    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    # R-hat is not defined for one chain, so that is judged by its halves.
+    half = by_entry.shape[2] // 2
+    chains = (
+        by_entry
+        if by_entry.shape[1] > 1
+        else np.concatenate([by_entry[..., :half], by_entry[..., -half:]], 1)
+    )
+    rhat, ess = array_stats.rhat(chains), array_stats.ess(by_entry)
+    if not rhat.max() <= _MOST_RHAT:
+        faults.append(f"The chains disagree about {density.owner(rhat.argmax())!r} (R-hat {rhat.max():.2f}).")
+    elif not ess.min() >= _LEAST_ESS:
+        faults.append(f"There are only {ess.min():.0f} effective draws of {density.owner(ess.argmin())!r}.")
+    if "diverging" in stats and (share := float(stats["diverging"].mean())) > _MOST_DIVERGENT:
+        faults.append(f"{share:.1%} of the transitions diverged.")
+    if not faults and not _sampler_agrees(draws, stats) and (stray := _stray_entry(draws)) is not None:
+        faults.append(
+            f"The draws of {density.owner(stray)!r} do not follow this model's posterior. "
+            "Are they from other data, or from an approximation?"
+        )
+    return faults
+
+
+def _sampler_agrees(draws: Draws, stats: Any) -> bool:
+    """Whether the sampler recorded the log density that the model gives now."""
+    recorded = (np.asarray(stats[name]) for name in ("logp", "lp") if name in stats)
+    return any(
+        r.shape == draws.values.shape and np.allclose(r, draws.values, rtol=1e-9, atol=1e-6) for r in recorded
+    )
+
+
+def _stray_entry(draws: Draws) -> int | None:
+    """An entry that breaks Stein's identities, E score = 0 and E (x − mean) score = −1, if there is one."""
+    centred = draws.points - draws.points.mean((0, 1))
+    for terms in (draws.scores * centred.std((0, 1)), centred * draws.scores + 1):
+        by_entry = np.moveaxis(terms, -1, 0)
+        excess = np.abs(by_entry.mean((1, 2))) - _MOST_Z * array_stats.mcse(by_entry, method="mean")
+        if (excess > 0).any():
+            return int(np.nanargmax(excess))
+    return None

@@ -1,0 +1,53 @@
+"""Pictures of a comparison."""
+
+from math import ceil
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from arviz_stats.base import array_stats
+from matplotlib.figure import Figure
+
+from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.inference.marginals import Marginals
+
+# Users' labels are text, even with dollar signs in them.
+PLAIN_TEXT: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
+_COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES = ("--", "-", "-.", ":")
+
+
+@mpl.rc_context(PLAIN_TEXT)
+def draw_marginals(figure: Figure, marginals: Marginals, most: int) -> Figure:
+    positions = marginals.worst(most)
+    columns = min(3, len(positions))
+    rows = ceil(len(positions) / columns)
+    figure.set_size_inches(max(6.5, 3.1 * columns), 2.3 * rows + 0.5)
+    figure.set_layout_engine("constrained")
+    for panel, entry in enumerate(positions):
+        axes = figure.add_subplot(rows, columns, panel + 1)
+        samples = [
+            marginals.mcmc[..., entry].ravel(),
+            *(draws[:, entry] for draws in marginals.fits.values()),
+        ]
+        handles: list[Any] = [axes.fill_between(*_density(samples[0]), color="0.8", linewidth=0)]
+        for k, draws in enumerate(samples[1:]):
+            handles += axes.plot(
+                *_density(draws), _DASHES[k % len(_DASHES)], color=_COLOURS[k % len(_COLOURS)]
+            )
+        axes.set(title=marginals.labels[entry], yticks=[], ylim=(0, None))
+        axes.locator_params(axis="x", nbins=5)
+        axes.spines[["left", "top", "right"]].set_visible(False)
+    names = ["MCMC", *map(str, marginals.fits)]
+    figure.legend(handles, names, loc="outside upper center", ncols=min(4, len(names)), frameon=False)
+    return figure
+
+
+def _density(draws: Array) -> tuple[Array, Array]:
+    """A density estimate over the central 99.6%, so that a heavy tail does not squeeze the rest."""
+    draws = draws[np.isfinite(draws)]
+    low, high = np.quantile(draws, [0.002, 0.998]) if len(draws) else (np.nan, np.nan)
+    if not high > low:
+        return np.full(2, low), np.array([0.0, 1.0])
+    grid, density, _ = array_stats.kde(draws[(draws >= low) & (draws <= high)], bw="silverman")
+    return grid, density

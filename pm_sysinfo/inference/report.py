@@ -1,0 +1,71 @@
+"""A comparison as one self-contained HTML page."""
+
+import base64
+import io
+from typing import TYPE_CHECKING
+
+import arviz_plots
+import arviz_stats
+import jinja2
+import matplotlib as mpl
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+from pm_sysinfo.inference.plots import PLAIN_TEXT, draw_marginals
+from pm_sysinfo.inference.verdict import GOOD_GAP
+
+if TYPE_CHECKING:
+    from pm_sysinfo.inference.comparison import Comparison
+
+_MOST_MARGINALS, _MOST_ROWS, _MOST_TRACES = 12, 30, 6
+
+
+def render(comparison: "Comparison", title: str) -> str:
+    marginals, idata = comparison.marginals, comparison.idata
+    ess = np.nan_to_num(
+        arviz_stats.ess(np.moveaxis(marginals.mcmc, -1, 0), chain_axis=1, draw_axis=2), nan=np.inf
+    )
+    slowest = np.argsort(ess, kind="stable")
+    summary = arviz_stats.summary(marginals.as_dataset(np.sort(slowest[:_MOST_ROWS])), round_to="none")
+    with mpl.rc_context(PLAIN_TEXT):
+        shown = marginals.as_dataset(np.sort(slowest[:_MOST_TRACES]))
+        size = {"figsize": (9.3, 0.4 + 1.5 * len(shown)), "layout": "constrained"}
+        traces = (
+            arviz_plots.plot_trace(shown, backend="matplotlib", col_wrap=1, figure_kwargs=size)
+            .viz["figure"]
+            .item()
+        )
+        pyplot.close(traces)
+        pictures = _png(draw_marginals(Figure(), marginals, _MOST_MARGINALS)), _png(traces)
+
+    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pm_sysinfo.inference", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["number"] = _number
+    return environment.get_template("report.html").render(
+        title=title,
+        comparison=comparison,
+        good_gap=GOOD_GAP,
+        summary=summary,
+        shape=marginals.mcmc.shape,
+        divergences=int(stats["diverging"].sum()) if "diverging" in stats else None,
+        marginals=pictures[0],
+        traces=pictures[1],
+        most_marginals=_MOST_MARGINALS,
+    )
+
+
+def _png(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=130)
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _number(value: float, spec: str) -> str:
+    if np.isnan(value):
+        return "–"
+    return format(value, spec if abs(value) < 1e7 else ".2e").replace("inf", "∞")

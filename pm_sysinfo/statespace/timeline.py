@@ -1,0 +1,147 @@
+"""From a pandas index to evenly spaced steps: rows are put in order, and rows left out become gaps."""
+
+import datetime
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pm_sysinfo.core.arrays import Array
+
+MAX_STEPS = 10**8
+_AS_GIVEN = "or pass the values alone (.to_numpy()) to take the rows as consecutive steps"
+
+# Whole numbers that count some unit of time, and the way from such numbers back to labels.
+type Clock = tuple[Array, Callable[[Array], pd.Index]]
+
+
+class Timeline(NamedTuple):
+    steps: Array  # the step of each row
+    index: pd.Index  # the label of each step
+
+
+def timeline(index: pd.Index) -> Timeline:
+    """Find the regular grid that ``index`` lies on. Raises `ValueError` where that would be a guess."""
+    index = _as_times(index)
+    if index.hasnans:
+        raise ValueError(f"Row {np.argmax(index.isna())} has a value but no time.")
+    if index.has_duplicates:
+        raise ValueError(f"The time {index[index.duplicated()][0]} appears more than once.")
+    order = index.argsort()
+    times, ranks = index[order], np.argsort(order)
+    if len(times) < 3 or (isinstance(times, pd.DatetimeIndex) and (times.freq or times.inferred_freq)):
+        return Timeline(ranks, times)
+    for ticks, labels in _clocks(times):
+        if (steps := _steps(ticks)) is not None:
+            _check_meaning(index, steps)
+            if steps[-1] == len(times) - 1:
+                return Timeline(ranks, times)
+            if steps[-1] >= MAX_STEPS:
+                raise ValueError(
+                    f"With its gaps the series has {steps[-1] + 1:,} steps; the limit is {MAX_STEPS:,}."
+                )
+            step = (ticks[-1] - ticks[0]) / steps[-1] if ticks.dtype.kind == "f" else np.diff(ticks).min()
+            grid = labels(ticks[0] + step * np.arange(steps[-1] + 1))
+            whole = times.append(grid.delete(steps)).sort_values()
+            return Timeline(steps[ranks], whole.rename(index.name))
+    _check_meaning(index, None)
+    raise ValueError(
+        "The times are irregular: they lie on no even grid. That needs a continuous-time model "
+        f"(ContinuousSystem, which this version lacks). Resample the series, {_AS_GIVEN}."
+    )
+
+
+def _as_times(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(index.to_list(), name=index.name)
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        return index
+    if not isinstance(index, pd.MultiIndex):
+        try:
+            return pd.Index(pd.to_numeric(index).to_numpy(), name=index.name)
+        except (TypeError, ValueError):
+            pass
+        if all(isinstance(label, str | datetime.date) for label in index.dropna()):
+            try:
+                return pd.to_datetime(index, format="ISO8601")
+            except ValueError:
+                pass
+    raise ValueError(
+        f"The index holds labels such as {index[0]!r}, which are not plainly times. "
+        f"Convert it with pd.to_datetime(index, format=...) or pd.PeriodIndex, {_AS_GIVEN}."
+    )
+
+
+def _clocks(times: pd.Index) -> Iterator[Clock]:
+    """The units that these sorted times could be counted in, likeliest first."""
+    if isinstance(times, pd.PeriodIndex):
+        yield times.asi8, lambda ticks: pd.PeriodIndex.from_ordinals(ticks, freq=times.freq)
+        return
+    if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
+        yield times.to_numpy(), pd.Index
+        return
+    if isinstance(times, pd.DatetimeIndex):
+        wall = times.tz_localize(None)
+        days = wall.to_numpy().astype("datetime64[D]")
+        hour = wall[0] - wall[0].normalize()
+
+        def on(dates: Array) -> pd.Index:
+            local = pd.DatetimeIndex(dates) + hour
+            return local.tz_localize(times.tz, ambiguous=True, nonexistent="shift_forward")
+
+        # The same place in the month, give or take a weekend, from its start or from its end.
+        for day in (wall.day - 1, wall.day - 1 - wall.days_in_month):
+            if np.ptp(day) <= 3 and np.diff(days).astype(int).min() >= 25:
+                months, shift = days.astype("datetime64[M]").astype(int), min(int(day.min()), 27)
+                yield (
+                    months,
+                    lambda k, s=shift: on((k + (s < 0)).astype("datetime64[M]") + np.timedelta64(s, "D")),
+                )
+        if (wall - wall.normalize() == hour).all():
+            if np.is_busday(days).all() and np.diff(days).astype(int).min() == 1 and len(days) > 10:
+                yield np.busday_count(days[0], days), lambda k: on(np.busday_offset(days[0], k))
+            yield days.astype(int), lambda k: on(k.astype("datetime64[D]"))
+    yield times.asi8 - times.asi8[0], lambda k: times[0] + pd.to_timedelta(k, unit=times.unit)
+
+
+def _steps(ticks: Array) -> Array | None:
+    """Each tick's place on a grid of the shortest interval, or None if they do not look like a grid."""
+    intervals = np.diff(ticks)
+    if intervals.min() <= 0:
+        return None
+    if ticks.dtype.kind == "f":
+        # Decimal years are rounded, so take the mean of the short intervals and allow for it.
+        ratios = intervals / intervals[intervals < 1.5 * intervals.min()].mean()
+        counts = np.rint(ratios).astype(int)
+        if np.abs(ratios - counts).max() > 0.02:
+            return None
+    else:
+        counts, remainders = np.divmod(intervals, intervals.min())
+        if remainders.any():
+            return None
+    # Any dates lie on a daily grid. It is only believable if it is half full or one step is the usual interval.
+    lengths, times_seen = np.unique(counts, return_counts=True)
+    usual = times_seen[0] > 1 and times_seen[0] == times_seen.max()
+    if not (usual or lengths @ times_seen <= 2 * len(ticks)):
+        return None
+    return np.concatenate([[0], np.cumsum(counts)]).astype(int)
+
+
+def _check_meaning(index: pd.Index, steps: Array | None) -> None:
+    """Refuse whole numbers that are probably not a count of steps."""
+    if index.dtype.kind not in "iu":
+        return
+    numbers, even = index.to_numpy(), steps is not None and steps[-1] == len(index) - 1
+    months = [numbers // scale for scale in (1, 100)]
+    if not even and any(((m >= 150001) & (m <= 220012) & ((m - 1) % 100 < 12)).all() for m in months):
+        raise ValueError(
+            f"The index holds numbers such as {numbers[0]}, which look like dates. "
+            f"Convert it with pd.to_datetime(index, format=...), {_AS_GIVEN}."
+        )
+    years = numbers.min() >= 1000 and numbers.max() <= 2200
+    if index.name is None and not years and not (even and index.is_monotonic_increasing):
+        raise ValueError(
+            "The index is unnamed whole numbers that skip or are out of order, so they could be times or just "
+            f"old row numbers. Name it (.rename_axis('time')) to use them as times, {_AS_GIVEN}."
+        )
