@@ -76,12 +76,9 @@ class KernelOp(Op):
         terms: list[list[Any]] = []  # Each has a cotangent for every input that is not a constant.
         if kernel.scalar:
             if 0 in given:
-                whole = (
-                    outputs
-                    if self.wanted == kernel.variables
-                    else self.with_gradients(kernel.variables)(*inputs)
-                )
-                terms.append([given[0] * gradient for gradient in whole[1:]])
+                whole = self.with_gradients(kernel.variables)(*inputs)[1:]  # for those this node dropped
+                gradients = dict(zip((*kernel.variables, *self.wanted), (*whole, *outputs[1:]), strict=True))
+                terms.append([given[0] * gradients[i] for i in kernel.variables])
             given = {kernel.variables.index(self.wanted[k - 1]): bar for k, bar in given.items() if k}
 
         if given and kernel.pullback is not None:
@@ -183,7 +180,7 @@ def _wrapper_source(op: KernelOp) -> str:
         lines.append(f"{name} = np.{'zeros' if flag else 'empty'}(({shape}))")
     passed = [f"np.ascontiguousarray({x})" if axis else x for x, axis in zip(inputs, axes, strict=True)]
     arguments = f"({', '.join(passed)},), ({', '.join(buffers)},)"
-    results = [name for name, flag in zip(buffers, flags, strict=True) if flag]
+    results = [buffers[kernel.variables.index(i)] for i in op.wanted] if kernel.scalar else buffers
     if kernel.scalar:
         lines += ["value = np.empty(())", f"value[()] = call(({flags}, {arguments}))"]
         results.insert(0, "value")

@@ -107,9 +107,7 @@ def compare_inference(
         else [f for f in FAMILIES if f != "fullrank" or density.size <= MOST_FULLRANK]
     )
     with progress("Compiling the model", progressbar):
-        density.value(
-            density.start[None]
-        )  # A model that cannot be compared should say so before it is sampled.
+        density.compile()
     if idata is None:
         idata = sample_posterior(density.model, rng, progressbar)
 
@@ -124,7 +122,7 @@ def compare_inference(
                 made[label] = fit(density.model, family=label, random_seed=rng, progressbar=progressbar)
             with progress(f"Judging {label}", progressbar) as report:
                 judgements[label] = judge(made[label], reference, rng, report)
-        except (ValueError, ArithmeticError) as error:  # The draws are worth more than one fit.
+        except Exception as error:  # The draws are worth more than one fit.
             judgements[label] = Judgement(Row(), f"It failed: {error}")
 
     if improper := why_no_evidence(density):

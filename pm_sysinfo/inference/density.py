@@ -12,6 +12,7 @@ import xarray as xr
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import graph_replace
 
 from pm_sysinfo.core.arrays import Array
@@ -92,15 +93,21 @@ class Density:
         terms = [_tensor(term).sum() for term in self.model.logp(list(self.roles), sum=False)]
         data = [term for term, role in zip(terms, self.roles.values(), strict=True) if role.kind != "prior"]
         total, likelihood = rewrite_pregrad([pt.add(0.0, *terms), pt.add(0.0, 0.0, *data)])
-        gradients = pt.grad(total, self.model.value_vars, disconnected_inputs="ignore")
-        packed = pt.concatenate([total[None], likelihood[None], *(_tensor(g).ravel() for g in gradients)])
-        with self.model:  # for its check_bounds
-            compiled = self._of_values([packed.astype("float64")])
-        if compiled.is_random:
+        if rvs_in_graph(total):
             raise ValueError(
                 "The model's log density is itself random, as with pm.Simulator or pm.Minibatch."
             )
-        return compiled
+        try:
+            gradients = pt.grad(total, self.model.value_vars, disconnected_inputs="ignore")
+        except (NullTypeGradError, NotImplementedError) as error:
+            raise ValueError(f"The model's log density has no gradient: {error}") from error
+        packed = pt.concatenate([total[None], likelihood[None], *(_tensor(g).ravel() for g in gradients)])
+        with self.model:  # for its check_bounds
+            return self._of_values([packed.astype("float64")])
+
+    def compile(self) -> None:
+        """Compile everything now, so that a model that cannot be handled says so before it is sampled."""
+        _ = self._log_density, self._contract
 
     def evaluate(self, points: Array) -> tuple[Array, Array, Array]:
         """The log density, its part that is log likelihood, and its gradient, for each row. NaN is −inf."""

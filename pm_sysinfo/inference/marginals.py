@@ -25,6 +25,6 @@ class Marginals:
         return np.sort(np.argsort(-errors, kind="stable")[:most])
 
     def as_dataset(self, positions: Array) -> xr.Dataset:
-        """These entries' MCMC draws, each as a variable of its own, for ArviZ."""
-        variables = {self.labels[i]: (("chain", "draw"), self.mcmc[..., i]) for i in positions}
+        """These entries' MCMC draws for ArviZ, named by position: a label need not be a valid name."""
+        variables = {str(i): (("chain", "draw"), self.mcmc[..., i]) for i in positions}
         return xr.Dataset(variables, {"chain": range(self.mcmc.shape[0]), "draw": range(self.mcmc.shape[1])})

@@ -3,9 +3,11 @@
 from math import ceil
 from typing import Any
 
+import arviz_plots
 import matplotlib as mpl
 import numpy as np
 from arviz_stats.base import array_stats
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from pm_sysinfo.core.arrays import Array
@@ -40,6 +42,20 @@ def draw_marginals(figure: Figure, marginals: Marginals, most: int) -> Figure:
         axes.spines[["left", "top", "right"]].set_visible(False)
     names = ["MCMC", *map(str, marginals.fits)]
     figure.legend(handles, names, loc="outside upper center", ncols=min(4, len(names)), frameon=False)
+    return figure
+
+
+@mpl.rc_context(PLAIN_TEXT)
+def draw_traces(marginals: Marginals, positions: Array) -> Figure:
+    """ArviZ's trace plot of these entries, on a figure that pyplot does not keep."""
+    size = {"figsize": (9.3, 0.4 + 1.5 * len(positions)), "layout": "constrained"}
+    plots = arviz_plots.plot_trace(
+        marginals.as_dataset(positions), backend="matplotlib", col_wrap=1, figure_kwargs=size
+    )
+    figure: Figure = plots.viz["figure"].item()
+    for axes, position in zip(figure.axes, positions, strict=True):
+        axes.set_title(marginals.labels[position])
+    pyplot.close(figure)
     return figure
 
 

@@ -4,15 +4,13 @@ import base64
 import io
 from typing import TYPE_CHECKING
 
-import arviz_plots
 import arviz_stats
 import jinja2
 import matplotlib as mpl
 import numpy as np
-from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from pm_sysinfo.inference.plots import PLAIN_TEXT, draw_marginals
+from pm_sysinfo.inference.plots import PLAIN_TEXT, draw_marginals, draw_traces
 from pm_sysinfo.inference.verdict import GOOD_GAP
 
 if TYPE_CHECKING:
@@ -28,16 +26,10 @@ def render(comparison: "Comparison", title: str) -> str:
     )
     slowest = np.argsort(ess, kind="stable")
     summary = arviz_stats.summary(marginals.as_dataset(np.sort(slowest[:_MOST_ROWS])), round_to="none")
+    summary.index = [marginals.labels[int(position)] for position in summary.index]
     with mpl.rc_context(PLAIN_TEXT):
-        shown = marginals.as_dataset(np.sort(slowest[:_MOST_TRACES]))
-        size = {"figsize": (9.3, 0.4 + 1.5 * len(shown)), "layout": "constrained"}
-        traces = (
-            arviz_plots.plot_trace(shown, backend="matplotlib", col_wrap=1, figure_kwargs=size)
-            .viz["figure"]
-            .item()
-        )
-        pyplot.close(traces)
-        pictures = _png(draw_marginals(Figure(), marginals, _MOST_MARGINALS)), _png(traces)
+        overlays = _png(draw_marginals(Figure(), marginals, _MOST_MARGINALS))
+        traces = _png(draw_traces(marginals, np.sort(slowest[:_MOST_TRACES])))
 
     stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
     environment = jinja2.Environment(
@@ -53,8 +45,8 @@ def render(comparison: "Comparison", title: str) -> str:
         summary=summary,
         shape=marginals.mcmc.shape,
         divergences=int(stats["diverging"].sum()) if "diverging" in stats else None,
-        marginals=pictures[0],
-        traces=pictures[1],
+        marginals=overlays,
+        traces=traces,
         most_marginals=_MOST_MARGINALS,
     )
 

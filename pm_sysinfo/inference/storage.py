@@ -19,7 +19,7 @@ def save_draws(idata: xr.DataTree, path: Path) -> None:
 
 
 def _storable(group: xr.Dataset) -> xr.Dataset:
-    """Labels and attributes that netCDF has no type for become text, and '/' in a name becomes '∕'."""
+    """Labels and attributes that netCDF has no type for become text."""
     group = group.reset_index(
         [dim for dim in group.dims if isinstance(group.indexes.get(dim), pd.MultiIndex)]
     )
@@ -30,9 +30,7 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
                 {name: (variable.dims, np.reshape(np.array(text, dtype=str), variable.shape))}
             )
     group.attrs = {key: value if _is_plain(value) else str(value) for key, value in group.attrs.items()}
-    return group.rename(
-        {name: str(name).replace("/", "∕") for name in {*group.variables, *group.dims} if "/" in str(name)}
-    )
+    return group
 
 
 def _is_plain(value: Any) -> bool:

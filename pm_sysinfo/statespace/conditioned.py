@@ -13,6 +13,7 @@ from pytensor.compile.mode import optdb
 from pytensor.graph import Apply, Constant, Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+from pytensor.tensor.shape import Shape
 
 
 class Conditioned(Op):
@@ -47,6 +48,8 @@ def _refuse(op: Conditioned, **_: Any) -> None:
 
 @node_rewriter([Conditioned])
 def _allow_posterior_prediction(graph: Any, node: Apply) -> list[Any] | None:
+    if all(output.owner is not None and isinstance(output.owner.op, Shape) for output in graph.outputs):
+        return list(node.inputs)  # `pm.model_to_graphviz` draws a variable just to see its shape.
     if all(isinstance(x, SharedVariable | Constant) for x in graph.inputs):
         return None
     # `pm.observe` replaces a model's data without telling the variable.
@@ -61,7 +64,6 @@ def _allow_posterior_prediction(graph: Any, node: Apply) -> list[Any] | None:
 optdb.register(
     "pm_sysinfo_posterior_prediction",
     dfs_rewriter(_allow_posterior_prediction),
-    "fast_run",
-    "fast_compile",
+    "minimum_compile",
     position=0.1,
 )

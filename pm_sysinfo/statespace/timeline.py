@@ -12,8 +12,13 @@ from pm_sysinfo.core.arrays import Array
 MAX_STEPS = 10**8
 _AS_GIVEN = "or pass the values alone (.to_numpy()) to take the rows as consecutive steps"
 
-# Whole numbers that count some unit of time, and the way from such numbers back to labels.
-type Clock = tuple[Array, Callable[[Array], pd.Index]]
+
+class Clock(NamedTuple):
+    """Times counted in some unit."""
+
+    ticks: Array
+    labels: Callable[[Array], pd.Index]  # from ticks back to times
+    step: int | None = None  # in ticks, where the calendar settles it
 
 
 class Timeline(NamedTuple):
@@ -30,21 +35,26 @@ def timeline(index: pd.Index) -> Timeline:
         raise ValueError(f"The time {index[index.duplicated()][0]} appears more than once.")
     order = index.argsort()
     times, ranks = index[order], np.argsort(order)
-    if len(times) < 3 or (isinstance(times, pd.DatetimeIndex) and (times.freq or times.inferred_freq)):
+    if len(times) < 2 or (isinstance(times, pd.DatetimeIndex) and times.freq):
         return Timeline(ranks, times)
-    for ticks, labels in _clocks(times):
-        if (steps := _steps(ticks)) is not None:
-            _check_meaning(index, steps)
-            if steps[-1] == len(times) - 1:
-                return Timeline(ranks, times)
-            if steps[-1] >= MAX_STEPS:
-                raise ValueError(
-                    f"With its gaps the series has {steps[-1] + 1:,} steps; the limit is {MAX_STEPS:,}."
-                )
-            step = (ticks[-1] - ticks[0]) / steps[-1] if ticks.dtype.kind == "f" else np.diff(ticks).min()
-            grid = labels(ticks[0] + step * np.arange(steps[-1] + 1))
-            whole = times.append(grid.delete(steps)).sort_values()
-            return Timeline(steps[ranks], whole.rename(index.name))
+    for clock in _clocks(times):
+        ticks = clock.ticks
+        steps = (ticks - ticks[0]) // clock.step if clock.step else _guess_steps(ticks)
+        if steps is None:
+            continue
+        _check_meaning(index, steps)
+        if steps[-1] == len(times) - 1:
+            return Timeline(ranks, times)
+        if steps[-1] >= MAX_STEPS:
+            raise ValueError(
+                f"With its gaps the series has {steps[-1] + 1:,} steps; the limit is {MAX_STEPS:,}."
+            )
+        span = ticks[-1] - ticks[0]
+        step = span / steps[-1] if ticks.dtype.kind == "f" else span // steps[-1]
+        left_out = clock.labels(ticks[0] + step * np.delete(np.arange(steps[-1] + 1), steps))
+        return Timeline(steps[ranks], times.append(left_out).sort_values().rename(index.name))
+    if isinstance(times, pd.DatetimeIndex) and times.inferred_freq:  # such as business hours
+        return Timeline(ranks, times)
     _check_meaning(index, None)
     raise ValueError(
         "The times are irregular: they lie on no even grid. That needs a continuous-time model "
@@ -59,7 +69,8 @@ def _as_times(index: pd.Index) -> pd.Index:
         return index
     if not isinstance(index, pd.MultiIndex):
         try:
-            return pd.Index(pd.to_numeric(index).to_numpy(), name=index.name)
+            numbers = pd.to_numeric(index).to_numpy()
+            return pd.Index(numbers.astype(int) if (numbers % 1 == 0).all() else numbers, name=index.name)
         except (TypeError, ValueError):
             pass
         if all(isinstance(label, str | datetime.date) for label in index.dropna()):
@@ -76,40 +87,48 @@ def _as_times(index: pd.Index) -> pd.Index:
 def _clocks(times: pd.Index) -> Iterator[Clock]:
     """The units that these sorted times could be counted in, likeliest first."""
     if isinstance(times, pd.PeriodIndex):
-        yield times.asi8, lambda ticks: pd.PeriodIndex.from_ordinals(ticks, freq=times.freq)
-        return
-    if not isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
-        yield times.to_numpy(), pd.Index
-        return
-    if isinstance(times, pd.DatetimeIndex):
-        wall = times.tz_localize(None)
-        days = wall.to_numpy().astype("datetime64[D]")
-        hour = wall[0] - wall[0].normalize()
-
-        def on(dates: Array) -> pd.Index:
-            local = pd.DatetimeIndex(dates) + hour
-            return local.tz_localize(times.tz, ambiguous=True, nonexistent="shift_forward")
-
-        # The same place in the month, give or take a weekend, from its start or from its end.
-        for day in (wall.day - 1, wall.day - 1 - wall.days_in_month):
-            if np.ptp(day) <= 3 and np.diff(days).astype(int).min() >= 25:
-                months, shift = days.astype("datetime64[M]").astype(int), min(int(day.min()), 27)
-                yield (
-                    months,
-                    lambda k, s=shift: on((k + (s < 0)).astype("datetime64[M]") + np.timedelta64(s, "D")),
-                )
-        if (wall - wall.normalize() == hour).all():
-            if np.is_busday(days).all() and np.diff(days).astype(int).min() == 1 and len(days) > 10:
-                yield np.busday_count(days[0], days), lambda k: on(np.busday_offset(days[0], k))
-            yield days.astype(int), lambda k: on(k.astype("datetime64[D]"))
-    yield times.asi8 - times.asi8[0], lambda k: times[0] + pd.to_timedelta(k, unit=times.unit)
+        yield Clock(times.asi8, lambda k: pd.PeriodIndex.from_ordinals(k, freq=times.freq), times.freq.n)
+    elif isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
+        if isinstance(times, pd.DatetimeIndex):
+            yield from _calendar_clocks(times)
+        yield Clock(times.asi8 - times.asi8[0], lambda k: times[0] + pd.to_timedelta(k, unit=times.unit))
+    else:
+        yield Clock(times.to_numpy(), pd.Index, _common_step(times.to_numpy()) if _are_years(times) else None)
 
 
-def _steps(ticks: Array) -> Array | None:
+def _calendar_clocks(times: pd.DatetimeIndex) -> Iterator[Clock]:
+    """Months, business days and days, which all go by the local date."""
+    wall = times.tz_localize(None)
+    days, hours = wall.to_numpy().astype("datetime64[D]"), wall - wall.normalize()
+    intervals = np.diff(days).astype(int)
+
+    def on(dates: Array) -> pd.Index:
+        local = pd.DatetimeIndex(dates) + hours[0]
+        return local.tz_localize(times.tz, ambiguous=True, nonexistent="shift_forward")
+
+    # The same place in each month, from its end or its start, give or take a long weekend.
+    day = min(wall.day - 1 - wall.days_in_month, wall.day - 1, key=np.ptp)
+    months, shift = days.astype("datetime64[M]").astype(int), min(int(day.max()), 27)
+    if np.ptp(day) <= 3 and np.diff(months).min() > 0:
+        first = np.datetime64(int(shift < 0), "M")
+        yield Clock(months, lambda k: on(first + k + np.timedelta64(shift, "D")), _common_step(months))
+    if (hours == hours[0]).all():
+        if np.is_busday(days).all() and intervals.min() == 1 and len(days) > 5:
+            yield Clock(np.busday_count(days[0], days), lambda k: on(np.busday_offset(days[0], k)))
+        yield Clock(days.astype(int), lambda k: on(k.astype("datetime64[D]")))
+
+
+def _common_step(ticks: Array) -> int:
+    return int(np.gcd.reduce(np.diff(ticks)))
+
+
+def _are_years(index: pd.Index) -> bool:
+    return bool(index.dtype.kind in "iu" and index.min() >= 1000 and index.max() <= 2200)
+
+
+def _guess_steps(ticks: Array) -> Array | None:
     """Each tick's place on a grid of the shortest interval, or None if they do not look like a grid."""
     intervals = np.diff(ticks)
-    if intervals.min() <= 0:
-        return None
     if ticks.dtype.kind == "f":
         # Decimal years are rounded, so take the mean of the short intervals and allow for it.
         ratios = intervals / intervals[intervals < 1.5 * intervals.min()].mean()
@@ -139,8 +158,7 @@ def _check_meaning(index: pd.Index, steps: Array | None) -> None:
             f"The index holds numbers such as {numbers[0]}, which look like dates. "
             f"Convert it with pd.to_datetime(index, format=...), {_AS_GIVEN}."
         )
-    years = numbers.min() >= 1000 and numbers.max() <= 2200
-    if index.name is None and not years and not (even and index.is_monotonic_increasing):
+    if index.name is None and not _are_years(index) and not (even and index.is_monotonic_increasing):
         raise ValueError(
             "The index is unnamed whole numbers that skip or are out of order, so they could be times or just "
             f"old row numbers. Name it (.rename_axis('time')) to use them as times, {_AS_GIVEN}."

@@ -1,0 +1,32 @@
+import argparse
+import os
+import platform
+
+from benchmarks import likelihood, scaling, startup
+
+PARTS = {
+    "likelihood": likelihood.main,
+    "untuned": likelihood.untuned,
+    "scaling": scaling.main,
+    "startup": startup.main,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parts = parser.parse_args().parts or list(PARTS)
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"unknown parts: {sorted(unknown)}")
+    # Every worker inherits the one core.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    else:
+        print("This system cannot pin a process, so the peers may use more than one core.")
+    print(platform.platform(), "- Python", platform.python_version())
+    for part in parts:
+        PARTS[part]()
+
+
+main()
