@@ -21,9 +21,7 @@ _PROGRAMS: dict[str, Callable[[list[Case]], list[dict[str, float]]]] = {
 
 
 def main() -> None:
-    _compare(
-        "Value and gradient, in µs", [(1, 1, 100), (2, 1, 1000), (4, 2, 1000), (13, 1, 500), (20, 5, 2000)]
-    )
+    _compare("Value and gradient, in µs", [(1, 1, 100), (2, 1, 1000), (4, 2, 1000), (13, 1, 500), (20, 5, 2000)])
 
 
 def untuned() -> None:
@@ -50,12 +48,7 @@ def _compare(title: str, sizes: list[tuple[int, int, int]]) -> None:
             for name, peer in peers.items()
             if not isclose(peer["value"], ours["value"], rel_tol=1e-6)
         ]
-        times = [
-            f"{results[name][k]['seconds'] * 1e6:,.1f}" if name in results else "missing"
-            for name in _PROGRAMS
-        ]
+        times = [f"{results[name][k]['seconds'] * 1e6:,.1f}" if name in results else "missing" for name in _PROGRAMS]
         ratio = f"{min(peer['seconds'] for peer in peers.values()) / ours['seconds']:.1f}x" if peers else "-"
-        rows.append(
-            [kind, f"{m}, {p}, {n}", *times, ratio, "10x" if kind == "constant" and n >= 500 else "4x"]
-        )
+        rows.append([kind, f"{m}, {p}, {n}", *times, ratio, "10x" if kind == "constant" and n >= 500 else "4x"])
     show(title, ["case", "states, series, steps", *_PROGRAMS, "best peer / ours", "goal"], rows, notes)

@@ -16,9 +16,7 @@ def main() -> None:
     rows = []
     for kind, m, p, n in track(_CASES, "Timing long series", transient=True):
         (result,) = run_worker("long_series", json.dumps([(kind, m, p, n)]))
-        rows.append(
-            [kind, f"{m}, {p}, {n:,}", f"{result['seconds'] / n * 1e9:,.0f}", f"{result['bytes'] / 1e9:.2f}"]
-        )
+        rows.append([kind, f"{m}, {p}, {n:,}", f"{result['seconds'] / n * 1e9:,.0f}", f"{result['bytes'] / 1e9:.2f}"])
     columns = ["case", "states, series, steps", "ns a step", "peak GB"]
     show(
         "Value and gradient of long series",

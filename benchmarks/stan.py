@@ -24,9 +24,7 @@ def _build() -> Path:
     flags = ["STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true", "CXXFLAGS_OPTIM=-march=native"]
     command = ["make", *flags, *(f"CXX={path}" for path in compilers[:1]), str(source.with_suffix(""))]
     path = {"PATH": f"{_HOME / 'bin'}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        command, cwd=_HOME / "bin/cmdstan", env=os.environ | path, capture_output=True, text=True
-    )
+    done = subprocess.run(command, cwd=_HOME / "bin/cmdstan", env=os.environ | path, capture_output=True, text=True)
     if done.returncode:
         raise MissingPeerError(f"its model did not compile: {done.stderr.strip()[-600:]}")
     return source.with_suffix("")
@@ -52,7 +50,7 @@ def _profile(program: Path, problem: Problem, built_in: bool, calls: int) -> tup
         folder = Path(name)
         (folder / "data.json").write_text(json.dumps(data, default=np.ndarray.tolist))
         (folder / "points.json").write_text(json.dumps({"params_r": [point.tolist()] * calls}))
-        arguments = "log_prob unconstrained_params=points.json data file=data.json output sig_figs=15".split()
+        arguments = ["log_prob", "unconstrained_params=points.json", "data", "file=data.json", "output", "sig_figs=15"]
         subprocess.run([program, *arguments], cwd=folder, check=True, capture_output=True)
         seconds = pd.read_csv(folder / "profile.csv")["total_time"].sum() / calls
         return seconds, pd.read_csv(folder / "output.csv", comment="#")["lp__"][0]

@@ -67,9 +67,7 @@ def _load_model(file: Path) -> Any:
         builds = callable(names.get("build"))
         model = names["build"]() if builds else names.get("model")
     except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
-        ]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
         _fail(f"{file}{f', line {lines[-1]},' if lines else ''} raised {type(error).__name__}: {error}")
     if not builds and "model" not in names:
         _fail(
@@ -79,9 +77,7 @@ def _load_model(file: Path) -> Any:
     import pymc as pm
 
     if not isinstance(model, pm.model.core.BaseModel):
-        _fail(
-            f"In {file}, {'build() returns' if builds else 'model is'} {type(model).__name__}, not a pm.Model."
-        )
+        _fail(f"In {file}, {'build() returns' if builds else 'model is'} {type(model).__name__}, not a pm.Model.")
     return model
 
 

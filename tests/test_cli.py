@@ -33,17 +33,13 @@ def test_the_nile_model(tmp_path):
         and "fullrank: good" in result.stdout
     )
     idata = az.from_netcdf("a/b/draws.nc")
-    assert (
-        idata.posterior["sigma"].shape == (4, 1000, 2) and idata.observed_data["flow"].sel(year=1871) == 1120
-    )
+    assert idata.posterior["sigma"].shape == (4, 1000, 2) and idata.observed_data["flow"].sel(year=1871) == 1120
     assert "fullrank: good" in (tmp_path / "a/b/report.html").read_text(encoding="utf-8")
 
 
 def test_a_failed_report_keeps_the_draws_and_earlier_runs(tmp_path, monkeypatch):
     (tmp_path / "neighbour.py").write_text(MODEL)
-    (tmp_path / "mine.py").write_text(
-        "from neighbour import model\nif __name__ == '__main__':\n    raise SystemExit"
-    )
+    (tmp_path / "mine.py").write_text("from neighbour import model\nif __name__ == '__main__':\n    raise SystemExit")
     assert compare("mine.py").exit_code == 0
     first = (tmp_path / "results/mine/draws.nc").read_bytes()
     monkeypatch.setattr(Comparison, "to_html", lambda *_, **__: 1 / 0)

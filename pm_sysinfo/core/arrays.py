@@ -35,9 +35,7 @@ def as_tensor(value: Any, name: str) -> Tensor:
 
 
 def _holds_variable(value: Any) -> bool:
-    return (
-        any(map(_holds_variable, value)) if isinstance(value, list | tuple) else isinstance(value, Variable)
-    )
+    return any(map(_holds_variable, value)) if isinstance(value, list | tuple) else isinstance(value, Variable)
 
 
 def _stack(value: Any) -> Tensor:

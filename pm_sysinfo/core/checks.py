@@ -25,9 +25,7 @@ def check_finite(value: Tensor, name: str) -> None:
 def check_nonnegative(value: Tensor, name: str, because: str = "") -> None:
     check_finite(value, name)
     if (numbers := current_value(value)) is not None and (bad := numbers < 0).any():
-        raise ValueError(
-            f"{name} must not be negative{because}, but is {numbers[bad][0]:g}{first_index(bad)}."
-        )
+        raise ValueError(f"{name} must not be negative{because}, but is {numbers[bad][0]:g}{first_index(bad)}.")
 
 
 def check_covariance(value: Tensor, name: str) -> None:

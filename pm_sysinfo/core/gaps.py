@@ -18,10 +18,7 @@ def with_gaps(data: Any, name: str) -> Tensor:
     """``data`` as floats, with NaN for every kind of missing value, checked if it has numbers yet."""
     if isinstance(data, pd.Series | pd.DataFrame):
         for label, column in pd.DataFrame(data).items():
-            if (
-                column.dtype.kind in "mM"
-                or (pd.to_numeric(column, errors="coerce").isna() != column.isna()).any()
-            ):
+            if column.dtype.kind in "mM" or (pd.to_numeric(column, errors="coerce").isna() != column.isna()).any():
                 raise ValueError(f"{name} must be numbers, but its column {label!r} holds text or dates.")
         data = data.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
     data = as_tensor(data, name)
@@ -33,9 +30,7 @@ def with_gaps(data: Any, name: str) -> Tensor:
         if (infinite := np.isinf(numbers)).any():
             raise ValueError(f"{name} is infinite{first_index(infinite)}. Use NaN for a missing value.")
         if np.isnan(numbers).all():
-            raise ValueError(
-                f"{name} is {'all missing' if numbers.size else 'empty'}: there is nothing to fit."
-            )
+            raise ValueError(f"{name} is {'all missing' if numbers.size else 'empty'}: there is nothing to fit.")
     return data
 
 

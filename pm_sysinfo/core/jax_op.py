@@ -37,9 +37,7 @@ def _pull_back(op: KernelOp, inputs: Any, outputs: Any, bars: list[Any], positio
     for i in positions:
         if isinstance(cotangents[i].type, NullType):
             raise NotImplementedError(cotangents[i].type.why_null)
-    return list(
-        jax_funcify(FunctionGraph(list(values), [cotangents[i] for i in positions]))(*values.values())
-    )
+    return list(jax_funcify(FunctionGraph(list(values), [cotangents[i] for i in positions]))(*values.values()))
 
 
 @jax_funcify.register(KernelOp)
@@ -59,9 +57,7 @@ def _to_jax(op: KernelOp, **_: Any) -> Callable[..., Any]:
         inputs, outputs, moving = saved
         bars = [None if isinstance(bar, SymbolicZero) else bar for bar in cotangents]
         bars += [None] * (len(outputs) - len(bars))
-        pulled = dict(
-            zip(moving, _pull_back(widened(moving), inputs, outputs, bars, list(moving)), strict=True)
-        )
+        pulled = dict(zip(moving, _pull_back(widened(moving), inputs, outputs, bars, list(moving)), strict=True))
         return tuple(pulled.get(i) for i in range(len(inputs)))
 
     function = jax.custom_vjp(lambda *inputs: _call(op, *inputs))

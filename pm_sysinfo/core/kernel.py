@@ -91,14 +91,10 @@ class Kernel:
 
     def lengths(self, shapes: list[tuple[Any, ...]]) -> dict[str, Any]:
         """The length of each named axis, from the inputs' shapes. None stands for an unknown length."""
-        found: dict[str, Any] = {
-            n: int(n) for c in self.input_cores + self.buffer_cores for n in c if n.isdigit()
-        }
+        found: dict[str, Any] = {n: int(n) for c in self.input_cores + self.buffer_cores for n in c if n.isdigit()}
         for position, (core, shape) in enumerate(zip(self.input_cores, shapes, strict=True)):
             if len(shape) < len(core):
-                raise ValueError(
-                    f"Input {position} of {self.name} needs {len(core)} axes, but has {len(shape)}."
-                )
+                raise ValueError(f"Input {position} of {self.name} needs {len(core)} axes, but has {len(shape)}.")
             for name, length in zip(core, shape[len(shape) - len(core) :], strict=True):
                 if found.get(name) is None:
                     found[name] = length
@@ -110,17 +106,14 @@ class Kernel:
     def mismatch(self) -> str:
         return f"The shapes given to {self.name} do not fit {self.signature}"
 
-    def __call__(
-        self, *inputs: Any, static: tuple[int, ...] = (), wanted: tuple[int, ...] = ()
-    ) -> tuple[Array, ...]:
+    def __call__(self, *inputs: Any, static: tuple[int, ...] = (), wanted: tuple[int, ...] = ()) -> tuple[Array, ...]:
         """Evaluate on numbers. The scalar form gives its value, then the gradients at positions ``wanted``."""
         arrays = [np.asarray(x, dtype=float) for x in inputs]
         lengths = self.lengths([x.shape for x in arrays])
         splits = [x.ndim - len(core) for x, core in zip(arrays, self.input_cores, strict=True)]
         batch = np.broadcast_shapes(*(x.shape[:k] for x, k in zip(arrays, splits, strict=True)))
         arrays = [
-            np.broadcast_to(np.asarray(x, order="C"), batch + x.shape[k:])
-            for x, k in zip(arrays, splits, strict=True)
+            np.broadcast_to(np.asarray(x, order="C"), batch + x.shape[k:]) for x, k in zip(arrays, splits, strict=True)
         ]
         buffers = [np.zeros(batch + tuple(lengths[name] for name in core)) for core in self.buffer_cores]
         flags = [tuple(i in wanted for i in self.variables)] if self.scalar else []

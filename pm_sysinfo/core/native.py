@@ -5,9 +5,11 @@ and then PyTensor's and nutpie's wrappers, that would cost half a minute, some o
 Called by name, each function is compiled once and costs its callers nothing.
 """
 
+import gc
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from types import FunctionType
@@ -78,6 +80,16 @@ class Native:
         return context.call_internal(builder, declared, signature, values)
 
 
+@contextmanager
+def _heap_frozen() -> Iterator[None]:
+    """Compiling makes much garbage, and each collection would rescan all of PyMC: a sixth of the time."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 @cache
 def compile_native(function: FunctionType, arguments: tuple[types.Type, ...], kind: str = "kernel") -> Native:
     """Compile ``function`` for these argument types, or load it from PyTensor's cache directory."""
@@ -87,7 +99,8 @@ def compile_native(function: FunctionType, arguments: tuple[types.Type, ...], ki
     twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     CACHED_SRC_FUNCTIONS[twin] = key
     native = Native(f"pm_sysinfo_{key}", numba.njit(twin, cache=True, **_OPTIONS[kind]), arguments)
-    native.dispatcher.compile(arguments)
+    with _heap_frozen() if kind == "kernel" else nullcontext():
+        native.dispatcher.compile(arguments)
     address = native.compiled.library.get_pointer_to_function(native.compiled.fndesc.llvm_func_name)
     llvmlite.binding.add_symbol(native.symbol, address)
     return native

@@ -65,9 +65,7 @@ class KernelOp(Op):
         return [tuple(lengths[name] for name in core) for core in self.cores]
 
     def perform(self, node: Apply, inputs: list[Any], storage: list[list[Any]]) -> None:
-        for cell, value in zip(
-            storage, self.kernel(*inputs, static=self.static, wanted=self.wanted), strict=True
-        ):
+        for cell, value in zip(storage, self.kernel(*inputs, static=self.static, wanted=self.wanted), strict=True):
             cell[0] = value
 
     def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
@@ -87,9 +85,7 @@ class KernelOp(Op):
         elif given and kernel.derivative is not None:
             jacobians, count = apply(kernel.derivative, *inputs, static=self.static), len(kernel.variables)
             for k, bar in given.items():
-                terms.append(
-                    [_contract(bar, jacobian) for jacobian in jacobians[k * count : (k + 1) * count]]
-                )
+                terms.append([_contract(bar, jacobian) for jacobian in jacobians[k * count : (k + 1) * count]])
         elif given:
             why = f"{self} has no {'second ' if kernel.scalar else ''}derivative; take finite differences."
             return [grad_not_implemented(self, i, x, why) for i, x in enumerate(inputs)]
@@ -103,9 +99,7 @@ class KernelOp(Op):
 
 def _contract(cotangent: Any, jacobian: Any) -> Any:
     """Sum over the Jacobian's leading axes, which are the cotangent's."""
-    return (pt.shape_padright(cotangent, jacobian.ndim - cotangent.ndim) * jacobian).sum(
-        range(cotangent.ndim)
-    )
+    return (pt.shape_padright(cotangent, jacobian.ndim - cotangent.ndim) * jacobian).sum(range(cotangent.ndim))
 
 
 def _core_op(node: Apply) -> Any:
@@ -118,9 +112,7 @@ def _drop_unused_gradients(graph: Any, node: Apply) -> dict[Any, Any] | None:
     op = _core_op(node)
     if not isinstance(op, KernelOp):
         return None
-    used = {
-        i: output for i, output in zip(op.wanted, node.outputs[1:], strict=False) if graph.clients[output]
-    }
+    used = {i: output for i, output in zip(op.wanted, node.outputs[1:], strict=False) if graph.clients[output]}
     if len(used) == len(op.wanted):
         return None
     fewer = _outputs(op.with_gradients(tuple(used)), node.inputs)
@@ -134,9 +126,7 @@ def _register_with_jax(graph: Any, node: Apply) -> None:
 
 
 # After the last merge, when each kernel has all the readers it will get.
-optdb.register(
-    "pm_sysinfo_gradients", dfs_rewriter(_drop_unused_gradients), "fast_run", "fast_compile", position=49.05
-)
+optdb.register("pm_sysinfo_gradients", dfs_rewriter(_drop_unused_gradients), "fast_run", "fast_compile", position=49.05)
 optdb.register("pm_sysinfo_jax", dfs_rewriter(_register_with_jax), "jax", position=49.06)
 
 
@@ -165,8 +155,7 @@ def _wrapper_source(op: KernelOp) -> str:
     kernel = op.kernel
     inputs = [f"x{i}" for i in range(len(kernel.input_cores))]
     axes = [
-        tuple(f"{x}.shape[{k}]" for k in range(len(core)))
-        for x, core in zip(inputs, kernel.input_cores, strict=True)
+        tuple(f"{x}.shape[{k}]" for k in range(len(core))) for x, core in zip(inputs, kernel.input_cores, strict=True)
     ]
     lengths = kernel.lengths(axes)
     pairs = zip((name for core in kernel.input_cores for name in core), sum(axes, ()), strict=True)

@@ -53,9 +53,7 @@ def roles(model: pm.Model) -> dict[Any, Role]:
     for variable in model.basic_RVs:
         role = Role("data" if variable in model.observed_RVs else "prior")
         if _is_ordered(model.rvs_to_transforms.get(variable)):
-            role = replace(
-                role, caveat="The prior of {name} is cut to ordered values and not scaled back to one."
-            )
+            role = replace(role, caveat="The prior of {name} is cut to ordered values and not scaled back to one.")
         # Distributions inside it count too, such as the flat start of a random walk.
         others = named - {variable}
         for part in walk([variable], lambda v, others=others: None if v in others else expand_inner_graph(v)):
@@ -63,9 +61,7 @@ def roles(model: pm.Model) -> dict[Any, Role]:
                 role = role_of(part.owner.op, role)
         found[variable] = role
     for potential in model.potentials:
-        found[potential] = Role(
-            "data", caveat="The potential {name} counts as data, with its constant as written."
-        )
+        found[potential] = Role("data", caveat="The potential {name} counts as data, with its constant as written.")
     return found
 
 

@@ -70,9 +70,7 @@ def _address(builder: Any, kind: RowsType, rows: Any, i: Any, j: Any) -> Any:
 
 
 def _chunk_address(builder: Any, kind: RowsType, rows: Any, i: Any, j: Any) -> Any:
-    return builder.bitcast(
-        _address(builder, kind, rows, i, j), ir.VectorType(_DOUBLE, kind.lanes).as_pointer()
-    )
+    return builder.bitcast(_address(builder, kind, rows, i, j), ir.VectorType(_DOUBLE, kind.lanes).as_pointer())
 
 
 def _shuffle(builder: Any, a: Any, b: Any, picks: list[int]) -> Any:
@@ -233,9 +231,7 @@ def transpose_tile(typing: Any, out: Any, rows: Any, i: Any, j: Any) -> Any:
         for bit in (1 << power for power in range(n.bit_length() - 1)):
             low = [n + lane - bit if lane & bit else lane for lane in range(n)]
             high = [pick + bit for pick in low]
-            tile = [
-                _shuffle(builder, tile[k & ~bit], tile[k | bit], high if k & bit else low) for k in range(n)
-            ]
+            tile = [_shuffle(builder, tile[k & ~bit], tile[k | bit], high if k & bit else low) for k in range(n)]
         for k in range(n):
             builder.store(tile[k], address(target, left, k, top), align=8)
 

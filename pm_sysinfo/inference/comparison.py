@@ -48,9 +48,7 @@ class Comparison:
     marginals: Marginals = field(repr=False)
 
     def __repr__(self) -> str:
-        verdicts = (
-            f"{label}: {self.table.verdict[label]}. {text}" for label, text in self.explanations.items()
-        )
+        verdicts = (f"{label}: {self.table.verdict[label]}. {text}" for label, text in self.explanations.items())
         table = self.table.to_string(float_format=lambda x: f"{x:.3f}" if abs(x) < 1e7 else f"{x:.2e}")
         return "\n".join([table, "", str(self.log_evidence), *verdicts])
 
@@ -74,9 +72,7 @@ class Comparison:
 
 def sample_posterior(model: pm.Model, random_seed: Any, progressbar: bool) -> xr.DataTree:
     """NUTS with four chains however few the cores, since fewer would miss more modes."""
-    return pm.sample(
-        model=model, chains=4, random_seed=random_seed, progressbar=progressbar, quiet=not progressbar
-    )
+    return pm.sample(model=model, chains=4, random_seed=random_seed, progressbar=progressbar, quiet=not progressbar)
 
 
 def compare_inference(
@@ -102,14 +98,12 @@ def compare_inference(
         raise TypeError("fits must be a dict from labels to fits, such as {'advi': pm.fit()}.")
     made = {label: as_fit(result, density) for label, result in (fits or {}).items()}
     labels = (
-        list(made)
-        if fits is not None
-        else [f for f in FAMILIES if f != "fullrank" or density.size <= MOST_FULLRANK]
+        list(made) if fits is not None else [f for f in FAMILIES if f != "fullrank" or density.size <= MOST_FULLRANK]
     )
     with progress("Compiling the model", progressbar):
         density.compile()
     if idata is None:
-        idata = sample_posterior(density.model, rng, progressbar)
+        idata = sample_posterior(pm.modelcontext(model), rng, progressbar)
 
     with progress("Estimating the evidence", progressbar):
         draws, free = evaluate_draws(density, idata), density.free_draws(idata)
@@ -119,7 +113,7 @@ def compare_inference(
     for label in labels:
         try:
             if label not in made:
-                made[label] = fit(density.model, family=label, random_seed=rng, progressbar=progressbar)
+                made[label] = fit(model, family=label, random_seed=rng, progressbar=progressbar)
             with progress(f"Judging {label}", progressbar) as report:
                 judgements[label] = judge(made[label], reference, rng, report)
         except Exception as error:  # The draws are worth more than one fit.
@@ -147,6 +141,6 @@ def _entry_labels(model: pm.Model, idata: xr.DataTree) -> list[str]:
     labels = []
     for variable in model.free_RVs:
         draws = idata["posterior"][variable.name]
-        axes = [draws[dim].to_index().astype(str) for dim in draws.dims if dim not in ("chain", "draw")]
+        axes = [draws[str(dim)].to_index().astype(str) for dim in draws.dims if dim not in ("chain", "draw")]
         labels += [f"{variable.name}[{', '.join(at)}]" if at else variable.name for at in product(*axes)]
     return labels

@@ -9,6 +9,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.distributions.transforms import Interval
+from pymc.logprob.transforms import CircularTransform
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
@@ -16,6 +18,7 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph import graph_replace
 
 from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.core.charts import with_transforms
 from pm_sysinfo.core.roles import roles
 
 # The name and shape of each block of the flat vector.
@@ -28,36 +31,30 @@ def density_of(model: pm.Model | None) -> "Density":
     if not model.free_RVs:
         raise ValueError("The model has no free variables, so there is nothing to infer.")
     if discrete := [value.name for value in model.discrete_value_vars]:
-        raise ValueError(
-            f"Only continuous models can be handled, but {discrete} are discrete. Marginalise them."
-        )
+        raise ValueError(f"Only continuous models can be handled, but {discrete} are discrete. Marginalise them.")
     if batched := [v.name for v in model.observed_RVs if isinstance(v.owner.op, MinibatchRandomVariable)]:
         raise ValueError(f"{batched} use minibatches or total_size. Build the model on the whole data.")
     start = model.initial_point(random_seed=0)
-    blocks = tuple((value.name, start[value.name].shape) for value in model.value_vars)
-    density = _cached(model, (*model.basic_RVs, *model.potentials, *model.deterministics), blocks)
-    density.start = np.concatenate([start[name].ravel() for name, _ in blocks]).astype(float)
-    return density
+    terms = (*model.basic_RVs, *model.potentials, *model.deterministics)
+    return _cached(model, terms, tuple(value.shape for value in start.values()))
 
 
 @lru_cache(maxsize=4)
-def _cached(model: pm.Model, terms: tuple[Any, ...], blocks: Blocks) -> "Density":
-    """``terms`` are part of the key because a model can gain variables. Its data are read at each call."""
-    return Density(model, blocks)
+def _cached(model: pm.Model, terms: tuple[Any, ...], shapes: tuple[Any, ...]) -> "Density":
+    """The rest of the key is there because a model can grow. Its data are read at each call."""
+    # An angle's usual transform wraps round for ever, so its density has no finite integral.
+    angles = [v for v in model.free_RVs if isinstance(model.rvs_to_transforms[v], CircularTransform)]
+    return Density(with_transforms(model, dict.fromkeys(angles, Interval(-np.pi, np.pi))) if angles else model)
 
 
 class _Compiled:
     """A graph as a function of one flat vector, called with none of PyTensor's checks."""
 
-    def __init__(
-        self, outputs: Sequence[Any], inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]]
-    ) -> None:
+    def __init__(self, outputs: Sequence[Any], inputs: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> None:
         ends = np.cumsum([prod(shape) for shape in shapes]).tolist()
         flat = pt.dvector("flat", shape=(ends[-1],))
         pieces = {
-            variable: variable.type.filter_variable(
-                flat[end - prod(shape) : end].reshape(shape).astype(variable.dtype)
-            )
+            variable: variable.type.filter_variable(flat[end - prod(shape) : end].reshape(shape).astype(variable.dtype))
             for variable, shape, end in zip(inputs, shapes, ends, strict=True)
         }
         outputs = [_tensor(output) for output in graph_replace(list(outputs), pieces, strict=False)]
@@ -79,11 +76,30 @@ def _tensor(variable: Any) -> Any:
 class Density:
     """log p(θ, y) in the samplers' unconstrained coordinates, with every constant and Jacobian."""
 
-    start: Array
+    def __init__(self, model: pm.Model) -> None:
+        self.model, self.roles = model, roles(model)
+        start = model.initial_point(random_seed=0)
+        self.blocks: Blocks = tuple((value.name, start[value.name].shape) for value in model.value_vars)
+        self.size = sum(prod(shape) for _, shape in self.blocks)
+        transforms = (model.rvs_to_transforms[variable] for variable in model.free_RVs)
+        parts = [
+            part for whole in transforms if whole is not None for part in getattr(whole, "transform_list", [whole])
+        ]
+        if any(not type(part).__module__.startswith("pymc.") or isinstance(part, CircularTransform) for part in parts):
+            self._check_one_to_one()
 
-    def __init__(self, model: pm.Model, blocks: Blocks) -> None:
-        self.model, self.blocks, self.roles = model, blocks, roles(model)
-        self.size = sum(prod(shape) for _, shape in blocks)
+    def _check_one_to_one(self) -> None:
+        points = np.random.default_rng(0).uniform(-4, 4, (20, self.size))
+        error = np.abs(self._contract.map(self.free_values(points))[0] - points)
+        if (wrong := np.nanmax(error, axis=0, initial=0) > 0.1).any():
+            raise ValueError(
+                f"The transform of {self.owner(wrong.argmax())!r} is not one-to-one, so it cannot be integrated."
+            )
+
+    @property
+    def start(self) -> Array:
+        start = self.model.initial_point(random_seed=0)
+        return np.concatenate([start[name].ravel() for name, _ in self.blocks]).astype(float)
 
     def _of_values(self, outputs: Sequence[Any]) -> _Compiled:
         return _Compiled(outputs, self.model.value_vars, [shape for _, shape in self.blocks])
@@ -94,9 +110,7 @@ class Density:
         data = [term for term, role in zip(terms, self.roles.values(), strict=True) if role.kind != "prior"]
         total, likelihood = rewrite_pregrad([pt.add(0.0, *terms), pt.add(0.0, 0.0, *data)])
         if rvs_in_graph(total):
-            raise ValueError(
-                "The model's log density is itself random, as with pm.Simulator or pm.Minibatch."
-            )
+            raise ValueError("The model's log density is itself random, as with pm.Simulator or pm.Minibatch.")
         try:
             gradients = pt.grad(total, self.model.value_vars, disconnected_inputs="ignore")
         except (NullTypeGradError, NotImplementedError) as error:
@@ -129,6 +143,11 @@ class Density:
         """The free variables and deterministics at each row."""
         names = (variable.name for variable in self.model.unobserved_RVs)
         return dict(zip(names, self._expand.map(points), strict=True))
+
+    def free_values(self, points: Array) -> Array:
+        """The free variables at each row, end to end."""
+        values = self.constrain(points)
+        return np.hstack([values[variable.name].reshape(len(points), -1) for variable in self.model.free_RVs])
 
     @cached_property
     def _shapes(self) -> list[tuple[int, ...]]:
@@ -169,7 +188,7 @@ class Density:
         draws = self.free_draws(idata)
         return self._contract.map(draws.reshape(-1, draws.shape[-1]))[0].reshape(*draws.shape[:2], -1)
 
-    def owner(self, position: int) -> str:
+    def owner(self, position: Any) -> str:
         """The name of the variable that an entry of the flat vector belongs to."""
         ends = np.cumsum([prod(shape) for _, shape in self.blocks])
         return str(self.model.free_RVs[np.searchsorted(ends, position, side="right")].name)

@@ -48,9 +48,7 @@ def free_energy(
         return measure(density, as_fit(fit, density).gaussian, np.random.default_rng(random_seed), report)[0]
 
 
-def measure(
-    density: Density, gaussian: Gaussian, rng: np.random.Generator, report: Report
-) -> tuple[FreeEnergy, Array]:
+def measure(density: Density, gaussian: Gaussian, rng: np.random.Generator, report: Report) -> tuple[FreeEnergy, Array]:
     """The free energy, and log p − log q at the draws. Their mean has little noise when q is close to p."""
     ratios, likelihoods = np.empty(0), np.empty(0)
     while len(ratios) < _LEAST_DRAWS or (len(ratios) < _MOST_DRAWS and _mean_and_se(ratios)[1] > _TARGET_SE):
@@ -63,9 +61,7 @@ def measure(
             _mean_and_se, (ratios, -likelihoods, likelihoods - ratios)
         )
     entropy = gaussian.entropy
-    return FreeEnergy(
-        elbo, se, entropy - elbo, entropy, complexity, residual, complexity_se, residual_se
-    ), ratios
+    return FreeEnergy(elbo, se, entropy - elbo, entropy, complexity, residual, complexity_se, residual_se), ratios
 
 
 def _mean_and_se(values: Array) -> tuple[float, float]:

@@ -32,9 +32,7 @@ class Evidence:
     caveats: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        figure = (
-            f"log evidence {self.value:.3f} ± {self.se:.3f}" if np.isfinite(self.value) else "no log evidence"
-        )
+        figure = f"log evidence {self.value:.3f} ± {self.se:.3f}" if np.isfinite(self.value) else "no log evidence"
         doubt = "" if self.reliable or not np.isfinite(self.value) else ", unreliable"
         return " ".join(filter(None, [f"{figure}{doubt}.", self.reason, *self.caveats]))
 
@@ -58,33 +56,25 @@ def log_evidence(
     if improper := why_no_evidence(density):
         raise ValueError(improper)
     with progress("Estimating the evidence", progressbar):
-        return log_normaliser(
-            density, evaluate_draws(density, idata), idata, np.random.default_rng(random_seed)
-        )
+        return log_normaliser(density, evaluate_draws(density, idata), idata, np.random.default_rng(random_seed))
 
 
 def why_no_evidence(density: Density) -> str:
     names = ", ".join(repr(term.name) for term, role in density.roles.items() if not role.proper)
-    return (
-        f"The prior of {names} is improper or lacks its constant, so there is no evidence." if names else ""
-    )
+    return f"The prior of {names} is improper or lacks its constant, so there is no evidence." if names else ""
 
 
 def evaluate_draws(density: Density, idata: xr.DataTree) -> Draws:
     points = density.unconstrain(idata)
     if points.shape[1] < _LEAST_DRAWS:
-        raise ValueError(
-            f"At least {_LEAST_DRAWS} draws a chain are needed, but there are {points.shape[1]}."
-        )
+        raise ValueError(f"At least {_LEAST_DRAWS} draws a chain are needed, but there are {points.shape[1]}.")
     values, scores = density.value_and_gradient(points.reshape(-1, density.size))
     return Draws(points, values.reshape(points.shape[:2]), scores.reshape(points.shape))
 
 
 def log_normaliser(density: Density, draws: Draws, idata: xr.DataTree, rng: np.random.Generator) -> Evidence:
     """The log integral of the model's density as written, which is the evidence if the priors are proper."""
-    caveats = tuple(
-        role.caveat.format(name=repr(term.name)) for term, role in density.roles.items() if role.caveat
-    )
+    caveats = tuple(role.caveat.format(name=repr(term.name)) for term, role in density.roles.items() if role.caveat)
     if reason := _why_unusable(density, draws):
         return Evidence(np.nan, np.nan, False, reason, caveats)
     value, se = bridge(density.value, *draws, rng)
@@ -108,14 +98,10 @@ def _why_unusable(density: Density, draws: Draws) -> str:
 
 def _sampling_faults(density: Density, draws: Draws, idata: xr.DataTree) -> list[str]:
     faults, by_entry = [], np.moveaxis(draws.points, -1, 0)
-    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
     # R-hat is not defined for one chain, so that is judged by its halves.
     half = by_entry.shape[2] // 2
-    chains = (
-        by_entry
-        if by_entry.shape[1] > 1
-        else np.concatenate([by_entry[..., :half], by_entry[..., -half:]], 1)
-    )
+    chains = by_entry if by_entry.shape[1] > 1 else np.concatenate([by_entry[..., :half], by_entry[..., -half:]], 1)
     rhat, ess = array_stats.rhat(chains), array_stats.ess(by_entry)
     if not rhat.max() <= _MOST_RHAT:
         faults.append(f"The chains disagree about {density.owner(rhat.argmax())!r} (R-hat {rhat.max():.2f}).")
@@ -134,9 +120,7 @@ def _sampling_faults(density: Density, draws: Draws, idata: xr.DataTree) -> list
 def _sampler_agrees(draws: Draws, stats: Any) -> bool:
     """Whether the sampler recorded the log density that the model gives now."""
     recorded = (np.asarray(stats[name]) for name in ("logp", "lp") if name in stats)
-    return any(
-        r.shape == draws.values.shape and np.allclose(r, draws.values, rtol=1e-9, atol=1e-6) for r in recorded
-    )
+    return any(r.shape == draws.values.shape and np.allclose(r, draws.values, rtol=1e-9, atol=1e-6) for r in recorded)
 
 
 def _stray_entry(draws: Draws) -> int | None:

@@ -30,9 +30,7 @@ class Optimum(NamedTuple):
     converged: bool
 
 
-def maximise_elbo(
-    target: Target, start: Gaussian, rng: np.random.Generator, report: Callable[[str], None]
-) -> Optimum:
+def maximise_elbo(target: Target, start: Gaussian, rng: np.random.Generator, report: Callable[[str], None]) -> Optimum:
     """Improve ``start`` within its family: diagonal or dense."""
     size = len(start.mean)
     enough = max(_ENOUGH, _ENOUGH_PER_PARAMETER * size)
@@ -44,6 +42,9 @@ def maximise_elbo(
         current, gain, finished = _optimise(target, current, _balanced_normals(count, size, rng), tight=first)
         if finished and not first and count >= _LEAST_DRAWS and gain < enough:
             return Optimum(current, True)
+        # Draws that still land where the density is zero mean a wall: more of them only press on it harder.
+        if np.isinf(gain) and count >= _LEAST_DRAWS:
+            return Optimum(current, False)
         count, first = 4 * count, False
         if count > _MOST_DRAWS or count * size > _MOST_NUMBERS:
             return Optimum(current, False)
@@ -74,9 +75,7 @@ def _optimise(target: Target, start: Gaussian, z: Array, tight: bool) -> tuple[G
             break
         current, gain = Gaussian(current.mean, current.scale / 3), np.inf
     else:
-        raise ValueError(
-            "The log density is not finite around the starting point. Check it with model.debug()."
-        )
+        raise ValueError("The log density is not finite around the starting point. Check it with model.debug().")
 
     # A long narrow ridge shows only in small gradients, so the first, cheap round follows those.
     options = {"maxcor": 30, "gtol": 1e-5 if tight else 2e-3, "ftol": 1e-11 if tight else 1e-6}

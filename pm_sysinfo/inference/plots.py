@@ -34,9 +34,7 @@ def draw_marginals(figure: Figure, marginals: Marginals, most: int) -> Figure:
         ]
         handles: list[Any] = [axes.fill_between(*_density(samples[0]), color="0.8", linewidth=0)]
         for k, draws in enumerate(samples[1:]):
-            handles += axes.plot(
-                *_density(draws), _DASHES[k % len(_DASHES)], color=_COLOURS[k % len(_COLOURS)]
-            )
+            handles += axes.plot(*_density(draws), _DASHES[k % len(_DASHES)], color=_COLOURS[k % len(_COLOURS)])
         axes.set(title=marginals.labels[entry], yticks=[], ylim=(0, None))
         axes.locator_params(axis="x", nbins=5)
         axes.spines[["left", "top", "right"]].set_visible(False)

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import arviz_stats
 import jinja2
@@ -19,11 +19,10 @@ if TYPE_CHECKING:
 _MOST_MARGINALS, _MOST_ROWS, _MOST_TRACES = 12, 30, 6
 
 
+@np.errstate(invalid="ignore")  # for constant entries, such as the zeros of a Cholesky factor
 def render(comparison: "Comparison", title: str) -> str:
     marginals, idata = comparison.marginals, comparison.idata
-    ess = np.nan_to_num(
-        arviz_stats.ess(np.moveaxis(marginals.mcmc, -1, 0), chain_axis=1, draw_axis=2), nan=np.inf
-    )
+    ess = np.nan_to_num(arviz_stats.ess(np.moveaxis(marginals.mcmc, -1, 0), chain_axis=1, draw_axis=2), nan=np.inf)
     slowest = np.argsort(ess, kind="stable")
     summary = arviz_stats.summary(marginals.as_dataset(np.sort(slowest[:_MOST_ROWS])), round_to="none")
     summary.index = [marginals.labels[int(position)] for position in summary.index]
@@ -31,7 +30,7 @@ def render(comparison: "Comparison", title: str) -> str:
         overlays = _png(draw_marginals(Figure(), marginals, _MOST_MARGINALS))
         traces = _png(draw_traces(marginals, np.sort(slowest[:_MOST_TRACES])))
 
-    stats = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pm_sysinfo.inference", "."),
         autoescape=True,

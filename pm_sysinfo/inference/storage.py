@@ -20,21 +20,15 @@ def save_draws(idata: xr.DataTree, path: Path) -> None:
 
 def _storable(group: xr.Dataset) -> xr.Dataset:
     """Labels and attributes that netCDF has no type for become text."""
-    group = group.reset_index(
-        [dim for dim in group.dims if isinstance(group.indexes.get(dim), pd.MultiIndex)]
-    )
+    group = group.reset_index([dim for dim in group.dims if isinstance(group.indexes.get(dim), pd.MultiIndex)])
     for name, variable in group.variables.items():
         if not isinstance(variable.dtype, np.dtype) or variable.dtype.kind == "O":
             text = [str(label) for label in np.asarray(variable.data, dtype=object).ravel()]
-            group = group.assign(
-                {name: (variable.dims, np.reshape(np.array(text, dtype=str), variable.shape))}
-            )
+            group = group.assign({name: (variable.dims, np.reshape(np.array(text, dtype=str), variable.shape))})
     group.attrs = {key: value if _is_plain(value) else str(value) for key, value in group.attrs.items()}
     return group
 
 
 def _is_plain(value: Any) -> bool:
     items = value if isinstance(value, list | tuple | np.ndarray) else [value]
-    return all(
-        isinstance(item, str | int | float | np.number) and not isinstance(item, bool) for item in items
-    )
+    return all(isinstance(item, str | int | float | np.number) and not isinstance(item, bool) for item in items)

@@ -83,14 +83,13 @@ def fit(
 
 def _finite_start(density: Density, rng: np.random.Generator) -> Any:
     """A point beside the model's initial one. That itself is often a saddle, as with zero loadings."""
+    start = density.start
     for reach in (0.01, 1.0):
-        points = density.start + reach * rng.uniform(-1, 1, (20, density.size))
+        points = start + reach * rng.uniform(-1, 1, (20, density.size))
         if (finite := np.isfinite(density.value(points))).any():
             return points[finite.argmax()]
     bad = [name for name, value in density.model.point_logps().items() if not np.isfinite(value)]
-    raise ValueError(
-        f"The log density of {bad or 'the model'} is not finite at the initial point or near it."
-    )
+    raise ValueError(f"The log density of {bad or 'the model'} is not finite at the initial point or near it.")
 
 
 def as_fit(result: Any, density: Density) -> Fit:
@@ -106,16 +105,14 @@ def _from_pymc(approximation: Any, density: Density) -> Fit:
     groups = getattr(approximation, "groups", None)
     if not isinstance(groups, list) or not all(isinstance(g, MeanFieldGroup | FullRankGroup) for g in groups):
         raise TypeError(
-            f"A fit must come from psi.fit, or from pm.fit with ADVI or full-rank ADVI, not {type(approximation).__name__}."
+            f"A fit must come from psi.fit, or from pm.fit with (full-rank) ADVI, not {type(approximation).__name__}."
         )
     places, offset = {}, 0
     for group in groups:
         for name, where, shape, _ in group.ordering.values():
             places[name] = (offset + where.start, tuple(shape))
         offset += group.ddim
-    names = (
-        [name for name, _ in density.blocks] if places.keys() == dict(density.blocks).keys() else list(places)
-    )
+    names = [name for name, _ in density.blocks] if places.keys() == dict(density.blocks).keys() else list(places)
     order = np.concatenate([places[name][0] + np.arange(prod(places[name][1])) for name in names])
 
     def values(attribute: str) -> list[Any]:

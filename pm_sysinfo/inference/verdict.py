@@ -58,10 +58,7 @@ def judge(fit: Fit, reference: Reference, rng: np.random.Generator, report: Repo
     energy, ratios = measure(density, fit.gaussian, rng, report)
     gap, gap_se = log_z.value - energy.elbo, float(np.hypot(log_z.se, energy.se))
 
-    constrained = density.constrain(fit.gaussian.draw(_SHOWN_DRAWS, rng)[0])
-    draws = np.hstack(
-        [constrained[variable.name].reshape(_SHOWN_DRAWS, -1) for variable in density.model.free_RVs]
-    )
+    draws = density.free_values(fit.gaussian.draw(_SHOWN_DRAWS, rng)[0])
     shifts, sd_ratios = discrepancies(draws, reference.free_draws)
     with np.errstate(all="ignore"):
         log_q = fit.gaussian.log_density(reference.draws.points.reshape(-1, density.size))
@@ -97,9 +94,7 @@ def _pareto_k(log_weights: Array) -> float:
     finite = log_weights[np.isfinite(log_weights)]
     if len(finite) < 100:
         return np.nan
-    if (
-        np.ptp(finite) < 1e-3
-    ):  # Equal weights have no tail, and a fit to their rounding errors would be noise.
+    if np.ptp(finite) < 1e-3:  # Equal weights have no tail, and a fit to their rounding errors would be noise.
         return -np.inf
     with np.errstate(all="ignore"):
         return float(array_stats.psislw(-finite)[1])  # ArviZ takes log q − log p.
@@ -156,7 +151,5 @@ def _restarts(fit: Fit, reference: Reference) -> list[Gaussian]:
     if fit.gaussian.is_diagonal:
         moments = match_variances(points)
     else:
-        moments = (
-            match_moments(points) if len(points) > 4 * points.shape[1] else match_variances(points).dense()
-        )
+        moments = match_moments(points) if len(points) > 4 * points.shape[1] else match_variances(points).dense()
     return [moments] if fit.converged else [moments, fit.gaussian]

@@ -103,12 +103,7 @@ def _diagonal(cov: Tensor) -> Tensor | None:
     if not is_symbolic(cov):
         variances = np.diagonal(cov, axis1=-2, axis2=-1)
         return variances if np.count_nonzero(variances) == np.count_nonzero(cov) else None
-    if (
-        cov.owner is not None
-        and isinstance(cov.owner.op, AllocDiag)
-        and cov.ndim == 2
-        and cov.owner.op.offset == 0
-    ):
+    if cov.owner is not None and isinstance(cov.owner.op, AllocDiag) and cov.ndim == 2 and cov.owner.op.offset == 0:
         return cov.owner.inputs[0]
     if check_assumption(FunctionGraph(outputs=[cov], clone=False), cov, DIAGONAL):
         return pt.diagonal(cov, axis1=-2, axis2=-1)

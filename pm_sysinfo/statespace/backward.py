@@ -88,9 +88,7 @@ def _flush_noise(target: Rows, sums: Rows, lower: Rows) -> None:
 
 
 @inlined
-def _retrace_updates(
-    work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wanted, repeats: float
-) -> None:
+def _retrace_updates(work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wanted, repeats: float) -> None:
     """Take N back through one step's scalar updates, adding their terms ``repeats`` times."""
     p, cov, g = tape.series, work.cov, work.first
     # Row j is the sensitivity of r to series j, which gives D off the diagonal.
@@ -122,9 +120,7 @@ def _retrace_updates(
 
 
 @inlined
-def _retrace_score(
-    work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wanted, step: int, s: int
-) -> None:
+def _retrace_score(work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wanted, step: int, s: int) -> None:
     """Take column s of r back through one step's scalar updates, leaving u in ``tape.residual``."""
     p, score, u = tape.series, row(work.score, s), tape.residual
     for i in range(p - 1, -1, -1):
@@ -234,9 +230,7 @@ def retrace(
                     offset_bar[i] += u[i]
             if t == start or tape.frame_of[step - 1] != tape.frame_of[step]:
                 if wanted.observation:
-                    _flush_design(
-                        at(bars.observation, t), work.observation_bar, whitened.lower, tape.correlated
-                    )
+                    _flush_design(at(bars.observation, t), work.observation_bar, whitened.lower, tape.correlated)
                 if wanted.observation_cov:
                     _flush_noise(at(bars.observation_cov, t), tape.observation_cov_bar, whitened.lower)
             if wanted.transition and (t == start or len(bars.transition) > 1):

@@ -59,17 +59,13 @@ class StateSpaceRV(SymbolicRandomVariable):
         batch = [size[k] for k in range(pt.get_vector_length(size))]
         series, states = arrays[1].shape[-2], arrays[1].shape[-1]
         steps = rows if layout.steps is None else len(layout.rows)
-        next_rng, normals = pt.random.normal(
-            size=(*batch, steps, states + series), rng=rng, return_next_rng=True
-        )
+        next_rng, normals = pt.random.normal(size=(*batch, steps, states + series), rng=rng, return_next_rng=True)
 
         undetermined = pt.zeros_like(diffuse)
         if is_diffuse:
             first = apply(smoother, *arrays, layout.to_grid(data), diffuse, np.zeros(1), static=(fixed,))
             arrays[-2:], undetermined = (first[2][..., 0, :], first[3][..., 0, :, :]), first[4][..., 0, :]
-        draws = layout.from_grid(
-            apply(simulate, *arrays, undetermined, normals, static=(int(is_diffuse),))[0]
-        )
+        draws = layout.from_grid(apply(simulate, *arrays, undetermined, normals, static=(int(is_diffuse),))[0])
         # The inner graph sees only placeholders, so tell it the lengths that are constant.
         _, lengths = infer_static_shape([*([] if rv_size_is_none(outer[1]) else outer[1]), outer[-2]])
         draws = pt.specify_shape(draws, [..., *lengths, *([] if layout.vector else [None])])
@@ -80,9 +76,7 @@ class StateSpaceRV(SymbolicRandomVariable):
         return op(*outer)
 
     def rebuild_rv(self, *parameters: Any, **kwargs: Any) -> Any:
-        return self.rv_op(
-            *parameters, layout=self.layout, fixed=self.fixed, is_diffuse=self.is_diffuse, **kwargs
-        )
+        return self.rv_op(*parameters, layout=self.layout, fixed=self.fixed, is_diffuse=self.is_diffuse, **kwargs)
 
 
 class StateSpace(Continuous):
@@ -174,10 +168,7 @@ class StateSpace(Continuous):
 def _default_shape(system: LinearSystem, steps: Any, size: Any) -> tuple[Any, ...]:
     """(time,) for one series, or else (..., time, series)."""
     if steps is None:
-        varying = (
-            current_shape(array)[-core]
-            for array, core, _ in zip(system.arrays, CORE_AXES, TIMED, strict=False)
-        )
+        varying = (current_shape(array)[-core] for array, core, _ in zip(system.arrays, CORE_AXES, TIMED, strict=False))
         steps = next((length for length in varying if length != 1), None)
     if steps is None:
         raise ValueError("A StateSpace needs its length in time: give observed, steps, shape or dims.")

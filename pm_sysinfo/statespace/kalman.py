@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.kernel import array_kernel, scalar_kernel
-from pm_sysinfo.core.linalg import add_outer, copy, is_covariance, read, scale, symmetrise, write
+from pm_sysinfo.core.linalg import add_outer, copy, is_covariance, read, symmetrise, write
 from pm_sysinfo.core.native import hot
 from pm_sysinfo.core.rows import at, keep_alive, plain, row, size
 from pm_sysinfo.statespace.backward import Smoothed, Wanted, retrace

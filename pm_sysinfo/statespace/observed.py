@@ -65,9 +65,7 @@ def read_series(data: Any) -> tuple[Tensor, Layout, pd.Index | None]:
 def line_up(system: LinearSystem, shape: Shape, layout: Layout, inputs: Any) -> Arrays:
     """The system's arrays for data of this shape, one entry a step, with the inputs folded into the offset."""
     if not isinstance(system, LinearSystem):
-        raise TypeError(
-            f"system must be a LinearSystem, such as Level(1) + Noise(1), not {type(system).__name__}."
-        )
+        raise TypeError(f"system must be a LinearSystem, such as Level(1) + Noise(1), not {type(system).__name__}.")
     *batch, rows, series = (*shape, 1) if layout.vector else shape
     if not fits((series,), (known(system.series),)):
         raise ValueError(

@@ -84,13 +84,9 @@ class LinearSystem:
         z = arguments.loading_matrix(observation, "observation", "observation" in varying, m, -1)
         p = length_of(z, -2)
         q = arguments.covariance(process_cov, "process_cov", "process_cov" in varying, m, "states")
-        h = arguments.covariance(
-            observation_cov, "observation_cov", "observation_cov" in varying, p, "series"
-        )
+        h = arguments.covariance(observation_cov, "observation_cov", "observation_cov" in varying, p, "series")
         c = arguments.vector(state_offset, "state_offset", "state_offset" in varying, m, "states")
-        d = arguments.vector(
-            observation_offset, "observation_offset", "observation_offset" in varying, p, "series"
-        )
+        d = arguments.vector(observation_offset, "observation_offset", "observation_offset" in varying, p, "series")
         mean, cov, diffuse = _start(initial, t, q, c, m)
 
         self.arrays = Arrays(t, z, q, h, c, d, mean, cov)
@@ -142,15 +138,12 @@ class LinearSystem:
             total.is_diffuse = self.is_diffuse or other.is_diffuse
             if self.input_matrix is not None or other.input_matrix is not None:
                 effects = [
-                    filled(0.0, 1, s.states, 0) if s.input_matrix is None else s.input_matrix
-                    for s in (self, other)
+                    filled(0.0, 1, s.states, 0) if s.input_matrix is None else s.input_matrix for s in (self, other)
                 ]
                 total.input_matrix = _block_diagonal(*effects)
         total.series = series[0]
         total.arrays = total.arrays._replace(
-            observation=total.arrays.observation
-            if known(total.states) != 0
-            else filled(0.0, 1, series[0], 0),
+            observation=total.arrays.observation if known(total.states) != 0 else filled(0.0, 1, series[0], 0),
             observation_cov=_sum_of_noises(a.observation_cov, b.observation_cov, series[0]),
             observation_offset=a.observation_offset + b.observation_offset,
         )
@@ -191,17 +184,13 @@ def _independent(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _sum_of_noises(a: Tensor, b: Tensor, series: Length) -> Tensor:
-    a, b = (
-        cov * filled(1.0, series, 1) if known(series) != 1 and is_diagonal(cov) else cov for cov in (a, b)
-    )
+    a, b = (cov * filled(1.0, series, 1) if known(series) != 1 and is_diagonal(cov) else cov for cov in (a, b))
     if not (is_diagonal(a) and is_diagonal(b)):
         a, b = dense(a), dense(b)
     # A negative variance marks a bad parameter, which a larger variance in the other must not hide.
     xp = backend(a, b)
     if all(is_symbolic(cov) or cov.any() for cov in (a, b)) and xp is not np:
-        variances = (
-            cov if is_diagonal(cov) else xp.diagonal(cov, axis1=-2, axis2=-1)[..., None] for cov in (a, b)
-        )
+        variances = (cov if is_diagonal(cov) else xp.diagonal(cov, axis1=-2, axis2=-1)[..., None] for cov in (a, b))
         return xp.where(xp.minimum(*variances) < 0, np.nan, a + b)
     return a + b
 
@@ -232,9 +221,7 @@ def _stationary(t: Tensor, q: Tensor, c: Tensor) -> list[Tensor]:
     return apply(stationary_moments, t, q, c)
 
 
-def _mixed_start(
-    entries: Sequence[Any], t: Tensor, q: Tensor, c: Tensor, m: Length
-) -> tuple[Tensor, Tensor, Tensor]:
+def _mixed_start(entries: Sequence[Any], t: Tensor, q: Tensor, c: Tensor, m: Length) -> tuple[Tensor, Tensor, Tensor]:
     if known(m) not in (None, len(entries)):
         raise ValueError(f"initial has {len(entries)} entries for {m} states. It must be {_STARTS}.")
     kinds = np.array([entry if isinstance(entry, str) else "known" for entry in entries])
@@ -248,9 +235,7 @@ def _mixed_start(
         first, block = t[..., 0, :, :], np.outer(own, own)
         driven = (abs(first) * np.outer(own, 1 - own)).sum((-2, -1), keepdims=True)
         if (numbers := current_value(driven)) is not None and numbers.any():
-            raise ValueError(
-                "The stationary states depend on the others, so they have no stationary law of their own."
-            )
+            raise ValueError("The stationary states depend on the others, so they have no stationary law of their own.")
         moments = _stationary(first * block, dense(q[..., 0, :, :]) * block, c[..., 0, :] * own)
         mean, cov = (
             mean + moments[0],

@@ -46,9 +46,7 @@ def timeline(index: pd.Index) -> Timeline:
         if steps[-1] == len(times) - 1:
             return Timeline(ranks, times)
         if steps[-1] >= MAX_STEPS:
-            raise ValueError(
-                f"With its gaps the series has {steps[-1] + 1:,} steps; the limit is {MAX_STEPS:,}."
-            )
+            raise ValueError(f"With its gaps the series has {steps[-1] + 1:,} steps; the limit is {MAX_STEPS:,}.")
         span = ticks[-1] - ticks[0]
         step = span / steps[-1] if ticks.dtype.kind == "f" else span // steps[-1]
         left_out = clock.labels(ticks[0] + step * np.delete(np.arange(steps[-1] + 1), steps))

@@ -67,9 +67,7 @@ def push_cov(work: Work, cov: Rows, matrix: Rows, transposed: Rows, nonzeros: No
 
 
 @inlined
-def push_means(
-    work: Work, means: Rows, count: int, matrix: Rows, transposed: Rows, nonzeros: Nonzeros
-) -> None:
+def push_means(work: Work, means: Rows, count: int, matrix: Rows, transposed: Rows, nonzeros: Nonzeros) -> None:
     """Replace each of ``count`` rows x by matrix x."""
     combine(work.first, means, transposed)
     copy(means, work.first, 1)

@@ -42,6 +42,12 @@ def nested_bounds():
     return model, 0.0
 
 
+def angle():
+    with pm.Model() as model:
+        pm.VonMises("angle", 2.0, 2, initval=1.0)
+    return model, 0.0
+
+
 def regression_data(size, rows):
     rng = np.random.default_rng(size)
     x = rng.normal(size=(rows, size)) + rng.normal(size=(rows, 1))

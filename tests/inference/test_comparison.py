@@ -24,10 +24,8 @@ def correlated():
 
 def test_the_table_matches_closed_forms(correlated):
     table, shrink = correlated[1].table, 1 - RHO**2
-    assert (
-        list(table.columns)
-        == "elbo elbo_se kl_gap kl_gap_se kl_forward pareto_k mean_shift sd_ratio seconds verdict".split()
-    )
+    columns = "elbo elbo_se kl_gap kl_gap_se kl_forward pareto_k mean_shift sd_ratio seconds verdict"
+    assert " ".join(table.columns) == columns
     assert table.verdict.to_dict() == {"meanfield": "family too small", "fullrank": "good"}
     row = table.loc["meanfield"]
     assert abs(row.kl_gap + np.log(shrink) / 2) < 4 * row.kl_gap_se < 0.05
@@ -42,9 +40,7 @@ def test_a_shifted_fit_is_not_converged(correlated):
     model, report = correlated
     best = report.fits["fullrank"]
     fits = {
-        label: replace(
-            best, converged=None, gaussian=Gaussian(best.gaussian.mean + shift, best.gaussian.scale)
-        )
+        label: replace(best, converged=None, gaussian=Gaussian(best.gaussian.mean + shift, best.gaussian.scale))
         for label, shift in (("near", 1), ("far", 1e4))
     }
     table = psi.compare_inference(model, fits=fits, idata=report.idata, **QUIET).table
@@ -59,9 +55,7 @@ def test_default_advi_on_seven_points_is_not_converged():
         fits = {"advi": pm.fit(50_000, **QUIET), "ours": psi.fit(family="meanfield", **QUIET)}
         report = psi.compare_inference(fits=fits, **QUIET)
     slope = report.idata.posterior["slope"]
-    assert float(slope.mean()) == pytest.approx(-8.885, abs=0.2) and float(slope.std()) == pytest.approx(
-        1.78, rel=0.15
-    )
+    assert float(slope.mean()) == pytest.approx(-8.885, abs=0.2) and float(slope.std()) == pytest.approx(1.78, rel=0.15)
     assert report.log_evidence.value == pytest.approx(log_z, abs=0.05)
     assert report.table.verdict.to_dict() == {"advi": "not converged", "ours": "family too small"}
 
@@ -127,9 +121,7 @@ def test_the_page_stands_alone_and_users_text_stays_text(correlated, tmp_path):
     report = psi.compare_inference(model, fits={NASTY: report.fits["meanfield"]}, idata=report.idata, **QUIET)
     page = Page(report.to_html(tmp_path / "new" / "page.html", title=NASTY).read_text(encoding="utf-8"))
     assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
-    assert [a["src"][:22] for _, a in page.tags if "src" in a or "href" in a] == [
-        "data:image/png;base64,"
-    ] * 2
+    assert [a["src"][:22] for _, a in page.tags if "src" in a or "href" in a] == ["data:image/png;base64,"] * 2
     for expected in (
         f"{NASTY}: family too small",
         f"<b>x[{NASTY}]",

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarni
         known.coin,
         known.line,
         known.dice,
+        known.angle,
         known.nested_bounds,
         known.wide_regression,
         known.imputed,
@@ -51,9 +52,9 @@ def test_radiata_pine(reference_data, column, truth):
 def test_nile_evidence_matches_quadrature_and_warns_of_its_diffuse_start():
     sigma = np.stack(np.meshgrid(np.arange(1, 200, 2.0), np.arange(41, 220, 2.0)), -1).reshape(-1, 2)
     y = np.broadcast_to(nile_flow().to_numpy()[:, None], (len(sigma), 100, 1))
-    joint = kalman_smoother(psi.Level(sigma[:, 0]) + psi.Noise(sigma[:, 1]), y).loglik + stats.halfnorm(
-        0, 200
-    ).logpdf(sigma).sum(1)
+    joint = kalman_smoother(psi.Level(sigma[:, 0]) + psi.Noise(sigma[:, 1]), y).loglik + stats.halfnorm(0, 200).logpdf(
+        sigma
+    ).sum(1)
     with build() as model:
         evidence = psi.log_evidence(sample(model, nuts_sampler="pymc", chains=2, cores=1), **QUIET)
     assert evidence.reliable and "diffuse" in evidence.caveats[0]
@@ -104,7 +105,7 @@ def standard_normal():
 @pytest.mark.parametrize(
     ("idata", "reason"),
     [
-        (draws_of(NORMAL + [[0], [0], [5], [5]]), "chains disagree about 'x'"),
+        (draws_of(NORMAL + np.array([[0], [0], [5], [5]])), "chains disagree about 'x'"),
         (draws_of(np.sort(NORMAL[:1])), "chains disagree"),
         (draws_of(NORMAL[:2, :30]), "effective draws"),
         (draws_of(NORMAL, diverging=NORMAL > 1.5), "diverged"),
@@ -162,15 +163,21 @@ def test_models_without_a_smooth_density_are_refused():
     def minibatch():
         pm.Normal("y", pm.Normal("mu"), observed=pm.Minibatch(np.ones(10), batch_size=2), total_size=10)
 
+    def folded():
+        class Folded(pm.distributions.transforms.LogTransform):
+            def backward(self, value, *inputs):
+                return pm.math.exp(abs(value))
+
+        pm.Pareto("x", 1, 1, default_transform=Folded())
+
     def simulator():
-        pm.Simulator(
-            "y", lambda rng, mu, size: rng.normal(mu, size=size), pm.Normal("mu"), observed=np.ones(3)
-        )
+        pm.Simulator("y", lambda rng, mu, size: rng.normal(mu, size=size), pm.Normal("mu"), observed=np.ones(3))
 
     for add, message in (
         (discrete, r"\['count'\] are discrete"),
         (minibatch, "minibatches"),
         (simulator, "random"),
+        (folded, "'x' is not one-to-one"),
         (list, "no free"),
     ):
         with pm.Model():

@@ -111,13 +111,20 @@ def test_the_elbo_of_pymcs_fits_matches_their_own_objective(method):
     assert abs(parts.elbo + losses.mean()) < 4 * np.hypot(parts.se, losses.std() / 4000**0.5)
 
 
+def test_a_wall_is_reported_rather_than_fought():
+    with pm.Model():
+        pm.HalfNormal("x", default_transform=None)
+        fit = psi.fit(**QUIET)
+    assert not fit.converged
+
+
 def test_mistakes_are_named(regression):
     model = regression[0]
     with pytest.raises(ValueError, match="family must be one of"):
         psi.fit(model, family="flow")
     with pytest.raises(ValueError, match="The fit is over"):
         psi.free_energy(psi.fit(model, **QUIET), known.coin()[0])
-    with pytest.raises(TypeError, match="must come from psi.fit"):
+    with pytest.raises(TypeError, match=r"must come from psi\.fit"):
         psi.free_energy("advi", model)
     with pm.Model(), pytest.raises(ValueError, match="up to 1,000 parameters"):
         pm.Normal("x", shape=1001)

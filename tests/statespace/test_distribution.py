@@ -66,9 +66,7 @@ def test_nile_in_other_units_has_the_same_posterior(nile_grid):
 def test_find_map_and_advi(nile_grid):
     with build():
         mode = pm.find_MAP(progressbar=False, jitter=False, return_inferencedata=False)
-        approximation = pm.fit(
-            3000, method="fullrank_advi", obj_optimizer=pm.adam(learning_rate=0.02), **QUIET
-        )
+        approximation = pm.fit(3000, method="fullrank_advi", obj_optimizer=pm.adam(learning_rate=0.02), **QUIET)
     assert_allclose(mode["sigma"], nile_grid[2], atol=1)
     mean = approximation.sample(2000, random_seed=1).posterior["sigma"].mean(("chain", "draw"))
     assert (np.abs(mean - nile_grid[0]) < nile_grid[1]).all()
@@ -79,16 +77,12 @@ def test_gradients_through_the_graph():
     y[0, 2] = y[1, 4, 0] = np.nan
 
     def logp(t, z, q, h, c, d, sigma, y_shift):
-        system = psi.LinearSystem(
-            t, z, q @ q.T, pt.diag(h**2), "stationary", state_offset=c, observation_offset=d
-        )
+        system = psi.LinearSystem(t, z, q @ q.T, pt.diag(h**2), "stationary", state_offset=c, observation_offset=d)
         level = psi.LinearSystem(1, [1, 2], sigma[:, None, None] ** 2, 0, "diffuse")
         return pm.logp(psi.StateSpace.dist(system + level, shape=y.shape), y + y_shift)
 
     shapes = [(2, 2), (2, 2), (2, 2), (2,), (2,), (2,), (2,), y.shape]
-    verify_grad(
-        logp, [rng.uniform(0.2, 0.45, shape) for shape in shapes], rng=rng, abs_tol=1e-5, rel_tol=1e-5
-    )
+    verify_grad(logp, [rng.uniform(0.2, 0.45, shape) for shape in shapes], rng=rng, abs_tol=1e-5, rel_tol=1e-5)
 
 
 def test_shapes_that_are_not_known_until_run_time():
@@ -157,9 +151,7 @@ def test_shapes_of_draws():
         (change_dist_size(psi.StateSpace.dist(batch, steps=5), 4, expand=True), (4, 2, 5, 1)),
         (psi.StateSpace.dist(varying), (7,)),
     ]
-    for (variable, shape), draw in zip(
-        cases, pm.draw([variable for variable, _ in cases], random_seed=0), strict=True
-    ):
+    for (variable, shape), draw in zip(cases, pm.draw([variable for variable, _ in cases], random_seed=0), strict=True):
         assert variable.type.shape == draw.shape == shape
         assert len(np.unique(draw)) == draw.size
     with pytest.raises(ValueError, match="needs its length"):
@@ -179,14 +171,12 @@ def test_a_diffuse_start_predicts_from_the_smoothed_first_state():
     with pm.Model() as model:
         psi.StateSpace("y", psi.Level(pm.HalfNormal("sigma")) + psi.Noise(3), observed=Y + 100)
         for backend in ("numba", "c"):
-            with pytest.raises(ValueError, match="y has a diffuse start.*no prior prediction"):
+            with pytest.raises(ValueError, match=r"y has a diffuse start.*no prior prediction"):
                 pm.sample_prior_predictive(backend=backend)
         assert "sigma" in pm.sample_prior_predictive(var_names=["sigma"]).prior
         assert pm.model_graph.ModelGraph(model).get_plates()[-1].dim_info.lengths == (15,)
     for shift, current in ((100, model), (-50, pm.observe(model, {"y": Y - 50}))):
-        draws = pm.sample_posterior_predictive(at_fixed_sigma(), current, **QUIET).posterior_predictive["y"][
-            0
-        ]
+        draws = pm.sample_posterior_predictive(at_fixed_sigma(), current, **QUIET).posterior_predictive["y"][0]
         smoothed = kalman_smoother(psi.Level(2) + psi.Noise(3), Y + shift)
         variance = smoothed.smoothed_cov[0, 0, 0] + 9 + 4 * np.arange(15)
         assert_allclose((draws.mean("draw") - smoothed.smoothed_mean[0]) / np.sqrt(variance), 0, atol=0.07)
@@ -197,9 +187,7 @@ def test_an_undetermined_series_is_predicted_as_nan():
     y = np.stack([Y, np.full(15, np.nan)])[..., None]
     with pm.Model():
         psi.StateSpace("y", psi.Level(pm.HalfNormal("sigma")) + psi.Level(1), observed=y)
-        draws = (
-            pm.sample_posterior_predictive(at_fixed_sigma(5), **QUIET).posterior_predictive["y"].to_numpy()
-        )
+        draws = pm.sample_posterior_predictive(at_fixed_sigma(5), **QUIET).posterior_predictive["y"].to_numpy()
     assert_allclose(draws[0, :, 0, 0], Y[0], atol=1e-6)
     assert np.isfinite(draws[0, :, 0]).all() and np.isnan(draws[0, :, 1]).all()
 
@@ -210,9 +198,7 @@ def test_new_data_with_gaps_and_a_new_length(sampler):
     hidden = np.ma.array(np.where(np.arange(30) % 4 == 1, 1e6, longer), mask=np.arange(30) % 4 == 1)
     with pm.Model(coords={"time": range(15)}) as model:
         sigma = pm.HalfNormal("sigma", 3)
-        psi.StateSpace(
-            "y", psi.Level(sigma) + psi.Noise(0.5), observed=pm.Data("data", Y, dims="time"), dims="time"
-        )
+        psi.StateSpace("y", psi.Level(sigma) + psi.Noise(0.5), observed=pm.Data("data", Y, dims="time"), dims="time")
     with model.copy() as copy:
         for new in (hidden.filled(np.nan), hidden):
             pm.set_data({"data": new}, coords={"time": range(30)})

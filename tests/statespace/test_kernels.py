@@ -79,9 +79,7 @@ def test_freezing_and_thawing(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_each_gradient_is_the_same_alone(seed):
     rng = np.random.default_rng(seed)
-    inputs = dense.random_inputs(
-        rng, [1, 2, 4, 6][seed % 4], 3, 80, varying=seed // 4 / 2, gaps=0.1, diffuse=0.5
-    )
+    inputs = dense.random_inputs(rng, [1, 2, 4, 6][seed % 4], 3, 80, varying=seed // 4 / 2, gaps=0.1, diffuse=0.5)
     value, *gradients = value_and_gradients(inputs)
     assert value_and_gradients(inputs, ())[0] == value
     for position in ALL:
@@ -104,9 +102,7 @@ def test_series_of_several_blocks_match_statsmodels(m, gaps, diffuse):
 
     rng = np.random.default_rng(m)
     n = int(2.3 * TAPE_FLOATS / (m * (m + 5)))
-    t, z, q, h, c, d, mean, cov, y, mask = inputs = list(
-        dense.random_inputs(rng, m, 2, n, gaps=gaps, diffuse=diffuse)
-    )
+    t, z, q, h, c, d, mean, cov, y, mask = inputs = list(dense.random_inputs(rng, m, 2, n, gaps=gaps, diffuse=diffuse))
     q = inputs[2] = dense.full(q[0])[None] + 0.1 * np.eye(m)
     if gaps:  # A diffuse state that never fades, so its response runs through every block.
         t[0, 0], q[0, 0], q[0, :, 0], mask[0] = np.eye(m)[0], 0, 0, 1
@@ -136,9 +132,7 @@ def test_series_of_several_blocks_match_statsmodels(m, gaps, diffuse):
             )[0]
 
         slope = (8 * (moved(1e-4) - moved(-1e-4)) - (moved(2e-4) - moved(-2e-4))) / 12e-4
-        assert_allclose(
-            (gradients[position] * direction).sum(), slope, rtol=1e-6, atol=1e-8 * abs(expected.llf)
-        )
+        assert_allclose((gradients[position] * direction).sum(), slope, rtol=1e-6, atol=1e-8 * abs(expected.llf))
 
 
 def regression(design, y, noise=1.0):
@@ -154,9 +148,7 @@ def test_diffuse_start_keeps_its_digits_when_the_first_rows_are_collinear():
     design = np.column_stack([np.ones(1000), 1e6 * days, 1e-6 * (days > 900), *waves])
     y = np.random.default_rng(0).normal(size=1000)
     q, r = np.linalg.qr(design)
-    expected = (
-        -(1000 * np.log(2 * np.pi) + y @ y - (q.T @ y) @ (q.T @ y)) / 2 - np.log(np.abs(np.diag(r))).sum()
-    )
+    expected = -(1000 * np.log(2 * np.pi) + y @ y - (q.T @ y) @ (q.T @ y)) / 2 - np.log(np.abs(np.diag(r))).sum()
     ours = smooth(regression(design, y))
     close(ours[0], expected, 1e-11)
     assert_allclose(ours[2][0], scipy.linalg.solve_triangular(r, q.T @ y), rtol=1e-8)

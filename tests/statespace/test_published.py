@@ -88,9 +88,7 @@ def test_kfas_exact_diffuse(name):
     system, table = psi.LinearSystem(*arguments), kfas(f"exact_initial_{name}")
     result = kalman_smoother(system, y)
     # KFAS leaves out ½ log 2π for each diffuse state.
-    assert result.loglik + system.diffuse.sum() * np.log(2 * np.pi) / 2 == pytest.approx(
-        table.llf[0], abs=1e-8
-    )
+    assert result.loglik + system.diffuse.sum() * np.log(2 * np.pi) / 2 == pytest.approx(table.llf[0], abs=1e-8)
     # These files are wrong up to the last diffuse step, where a noiseless 9.98 is smoothed to 19.95.
     first = {"common_level_restricted": 1, "var1_mixed": 1, "dfm": 2}.get(name, 0)
     assert_allclose(result.filtered_mean[first:], columns(table, "att")[first:], atol=1e-8, rtol=0)

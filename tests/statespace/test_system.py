@@ -21,15 +21,11 @@ def loglik(system, y=Y, **kwargs):
 
 
 def test_shorthands_mean_the_full_matrices():
-    full = psi.LinearSystem(
-        T, Z, np.diag([1, 2]), 3 * np.eye(2), (np.ones(2), 4 * np.eye(2)), state_offset=[5, 5]
-    )
+    full = psi.LinearSystem(T, Z, np.diag([1, 2]), 3 * np.eye(2), (np.ones(2), 4 * np.eye(2)), state_offset=[5, 5])
     assert loglik(psi.LinearSystem(T, Z, [1, 2], 3, (1, 4), state_offset=5)) == loglik(full)
     steps = rng.uniform(0.5, 1, 12)
     names = "transition", "observation", "process_cov", "observation_cov"
-    short, long = (
-        psi.LinearSystem(*[x] * 4, (0, 1), time_varying=names) for x in (steps, steps[:, None, None])
-    )
+    short, long = (psi.LinearSystem(*[x] * 4, (0, 1), time_varying=names) for x in (steps, steps[:, None, None]))
     assert loglik(short, Y[:, 0]) == loglik(long, Y[:, 0])
 
 
@@ -61,11 +57,7 @@ def test_a_sum_is_the_stacked_system(wrap):
 
 
 def test_a_mixed_start_is_the_sum_of_its_parts():
-    parts = (
-        psi.Level(1)
-        + psi.LinearSystem(0.8, 1, 2, 0, "stationary", state_offset=1)
-        + psi.Level(2, initial=(3, 4))
-    )
+    parts = psi.Level(1) + psi.LinearSystem(0.8, 1, 2, 0, "stationary", state_offset=1) + psi.Level(2, initial=(3, 4))
     whole = psi.LinearSystem(
         np.diag([1, 0.8, 1]),
         [1, 1, 1],
@@ -74,9 +66,7 @@ def test_a_mixed_start_is_the_sum_of_its_parts():
         ["diffuse", "stationary", (3, 4)],
         state_offset=[0, 1, 0],
     )
-    assert_allclose(
-        kalman_smoother(whole, Y[:, 0]).smoothed_mean, kalman_smoother(parts, Y[:, 0]).smoothed_mean
-    )
+    assert_allclose(kalman_smoother(whole, Y[:, 0]).smoothed_mean, kalman_smoother(parts, Y[:, 0]).smoothed_mean)
 
 
 def test_a_level_without_noise_is_the_density_of_the_differences():
@@ -104,9 +94,7 @@ def test_inputs_move_the_next_state():
 
 def test_batch_axes_broadcast():
     levels, noises, y = np.array([[1.0], [2.0]]), np.array([0.5, 1, 1.5]), rng.normal(size=(2, 3, 9, 1))
-    result = kalman_smoother(
-        psi.Level(levels) + psi.LinearSystem(0.5, 1, 1, 0, "stationary") + psi.Noise(noises), y
-    )
+    result = kalman_smoother(psi.Level(levels) + psi.LinearSystem(0.5, 1, 1, 0, "stationary") + psi.Noise(noises), y)
     for i, j in np.ndindex(2, 3):
         one = psi.Level(levels[i, 0]) + psi.LinearSystem(0.5, 1, 1, 0, "stationary") + psi.Noise(noises[j])
         assert_allclose(result.smoothed_mean[i, j], kalman_smoother(one, y[i, j]).smoothed_mean)

@@ -36,10 +36,7 @@ INDEXES = {
     "mid-month": dates("MS") + pd.Timedelta(days=14),
     "days over a clock change": dates("D", "2021-03-15", tz="Europe/Paris"),
     "hours over a clock change": dates("h", "2021-10-30 12:00", tz="Europe/Paris"),
-    **{
-        freq: dates(freq)
-        for freq in ("D", "B", "W", "4W", "MS", "ME", "BME", "QS", "QE", "YS", "YE", "15min")
-    },
+    **{freq: dates(freq) for freq in ("D", "B", "W", "4W", "MS", "ME", "BME", "QS", "QE", "YS", "YE", "15min")},
 }
 
 
@@ -54,9 +51,7 @@ def test_left_out_rows_are_gaps_and_order_does_not_matter(kind):
             assert len(result.index) == N and result.index.is_monotonic_increasing
 
 
-@pytest.mark.parametrize(
-    "kind", ["years", "quarters", "D", "B", "MS", "ME", "YE", "days over a clock change"]
-)
+@pytest.mark.parametrize("kind", ["years", "quarters", "D", "B", "MS", "ME", "YE", "days over a clock change"])
 def test_left_out_rows_get_their_labels_back(kind):
     index = INDEXES[kind]
     assert kalman_smoother(SYSTEM, pd.Series(Y, index).drop(index[LEFT_OUT])).index.equals(index)
