@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+STUDIES := $(filter-out common,$(basename $(notdir $(wildcard case_studies/*.py))))
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 
 .PHONY: demo test lint studies bench
@@ -18,7 +19,7 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-logo
 
 studies: $(READY)
-	$(BIN)/python -m case_studies.nile
+	set -e; for study in $(STUDIES); do $(BIN)/python -m case_studies.$$study; done
 
 # A peer that cannot be installed does not stop the run: the benchmarks name it as missing.
 bench: $(READY)

@@ -1,14 +1,16 @@
 import argparse
 import os
 import platform
+from importlib import import_module
 
-from benchmarks import likelihood, scaling, startup
-
+# By name, so that nothing loads NumPy before the process is held to one core.
 PARTS = {
-    "likelihood": likelihood.main,
-    "untuned": likelihood.untuned,
-    "scaling": scaling.main,
-    "startup": startup.main,
+    "likelihood": ("likelihood", "main"),
+    "untuned": ("likelihood", "untuned"),
+    "scaling": ("scaling", "main"),
+    "startup": ("startup", "main"),
+    "manifolds": ("manifolds", "main"),
+    "draws": ("manifolds", "draws"),
 }
 
 
@@ -25,8 +27,8 @@ def main() -> None:
     else:
         print("This system cannot pin a process, so the peers may use more than one core.")
     print(platform.platform(), "- Python", platform.python_version())
-    for part in parts:
-        PARTS[part]()
+    for module, function in map(PARTS.__getitem__, parts):
+        getattr(import_module(f"benchmarks.{module}"), function)()
 
 
 main()

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,11 @@ from benchmarks.workers.problem import Problem
 _HOME = PEERS / "stan"
 
 
-def _build() -> Path:
+@cache
+def build(name: str) -> Path:
     if not (_HOME / "bin/cmdstan").exists():
         raise MissingPeerError("it is not installed in .peers/stan")
-    source = Path(shutil.copy2(ROOT / "benchmarks/kalman.stan", _HOME))
+    source = Path(shutil.copy2(ROOT / f"benchmarks/{name}.stan", _HOME))
     compilers = sorted((_HOME / "bin").glob("*-g++")) or sorted((_HOME / "bin").glob("*-clang++"))
     flags = ["STANCFLAGS=--O1", "STAN_NO_RANGE_CHECKS=true", "CXXFLAGS_OPTIM=-march=native"]
     command = ["make", *flags, *(f"CXX={path}" for path in compilers[:1]), str(source.with_suffix(""))]
@@ -57,7 +59,7 @@ def _profile(program: Path, problem: Problem, built_in: bool, calls: int) -> tup
 
 
 def measure(problems: list[Problem]) -> list[dict[str, float]]:
-    program, results = _build(), []
+    program, results = build("kalman"), []
     for problem in problems:
         runs = []
         for built_in in {False, problem.kind == "constant"}:

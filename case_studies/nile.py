@@ -1,31 +1,19 @@
-"""Did the Nile's flow fall for good around 1899, and would a variational fit have been enough to tell?
+"""Did the Nile's flow fall for good around 1899, and would a variational fit have been enough to tell?"""
 
-Run it with `python -m case_studies.nile [--out DIR]`.
-"""
-
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import typer
 from matplotlib.figure import Figure
 
 import pm_sysinfo as psi
+from case_studies.common import Conclusion, command
 from models.nile import build, nile_flow
 
 BEFORE, AFTER = 1895, 1905
 
 
-@dataclass(frozen=True)
-class Finding:
-    fall: float  # in the level between the two years
-    fall_sd: float
-    steepest: int  # the year into which the level fell most
-    gaps: pd.Series  # nats lost by each variational fit
-
-
-def run(out: Path) -> Finding:
+def run(out: Path) -> Conclusion:
     flow = nile_flow()
     report = psi.compare_inference(build(flow), random_seed=1)
     print(report)
@@ -47,7 +35,13 @@ def run(out: Path) -> Finding:
 
     (mean, sd), (fall, fall_sd) = moments([1, 0]), moments([-1, 1])
     _plot(flow, mean, sd).savefig(out / "level.png", dpi=150)
-    return Finding(fall[AFTER], fall_sd[AFTER], mean.diff().idxmin(), report.table["kl_gap"])
+    steepest, gaps = mean.diff().idxmin(), report.table["kl_gap"]
+    return Conclusion(
+        f"The level fell by {fall[AFTER]:.0f} ± {fall_sd[AFTER]:.0f} from {BEFORE} to {AFTER}, most steeply into "
+        f"{steepest}. A full-rank fit loses {gaps['fullrank']:.2f} nats and a mean-field fit {gaps['meanfield']:.2f}, "
+        "as the two sds trade off against each other.",
+        fall[AFTER] > 2 * fall_sd[AFTER] and steepest == 1899 and gaps["fullrank"] < 0.1 < gaps["meanfield"],
+    )
 
 
 def _plot(flow: pd.Series, mean: pd.Series, sd: pd.Series) -> Figure:
@@ -60,17 +54,5 @@ def _plot(flow: pd.Series, mean: pd.Series, sd: pd.Series) -> Figure:
     return figure
 
 
-def main(out: Path = Path("results/studies/nile")) -> None:
-    found = run(out)
-    print(
-        f"\nThe level fell by {found.fall:.0f} ± {found.fall_sd:.0f} from {BEFORE} to {AFTER}, most steeply into "
-        f"{found.steepest}.\nA full-rank fit loses {found.gaps['fullrank']:.2f} nats and a mean-field fit "
-        f"{found.gaps['meanfield']:.2f}: the two sds trade off against each other.\nFigures are in {out}."
-    )
-    # Cobb (1978) dates the change to between 1898 and 1899.
-    if not (found.fall > 2 * found.fall_sd and found.steepest == 1899 and found.gaps["fullrank"] < 0.1):
-        raise SystemExit("The conclusion does not hold.")
-
-
 if __name__ == "__main__":
-    typer.run(main)
+    command("nile", run)

@@ -34,11 +34,11 @@ def compare(
     import numpy as np
 
     from pm_sysinfo.inference.comparison import compare_inference, sample_posterior
-    from pm_sysinfo.inference.density import density_of
+    from pm_sysinfo.inference.density import check_model
     from pm_sysinfo.inference.storage import save_draws
 
     with _failing_as(f"Cannot compare {file}"):
-        density_of(model)
+        check_model(model)
     folder = out or _new_folder(file.stem)
     with _failing_as(f"Cannot write to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)

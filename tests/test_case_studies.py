@@ -1,8 +1,14 @@
-from case_studies import nile
+from importlib import import_module
+
+import pytest
+from matplotlib import pyplot
+
+from tests.conftest import ROOT
 
 
-def test_nile(tmp_path):
-    found = nile.run(tmp_path)
-    assert found.steepest == 1899 and found.fall > 2 * found.fall_sd
-    assert found.gaps["fullrank"] < 0.1 < found.gaps["meanfield"]
-    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "level.png"}
+@pytest.mark.parametrize("name", sorted({path.stem for path in ROOT.glob("case_studies/*.py")} - {"common"}))
+def test_the_conclusion_holds(name, tmp_path):
+    text, holds = import_module(f"case_studies.{name}").run(tmp_path)
+    pyplot.close("all")
+    assert holds, text
+    assert any(tmp_path.iterdir())

@@ -72,6 +72,8 @@ def current_value(value: Tensor) -> Array | None:
     """The numbers that ``value`` holds at the moment, or None if it is random or has free inputs."""
     if not is_symbolic(value):
         return value
+    if isinstance(value, Constant):
+        return np.asarray(value.data)
     for variable in ancestors([value]):
         free = variable.owner is None and not isinstance(variable, Constant | SharedVariable)
         if free or isinstance(variable.type, RandomType):

@@ -3,6 +3,23 @@
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+
+
+class Unchanged(Transform):
+    """No change of coordinates. Unlike having no transform, it vouches that values lie in the support."""
+
+    name = "unchanged"
+
+    def forward(self, value: Any, *_: Any) -> Any:
+        return value
+
+    def backward(self, value: Any, *_: Any) -> Any:
+        return value.copy()
+
+    def log_jac_det(self, value: Any, *_: Any) -> Any:
+        return pt.zeros((), dtype="float64")
 
 
 def with_transforms(model: pm.Model, transforms: dict[Any, Any]) -> pm.Model:

@@ -44,3 +44,9 @@ def check_covariance(value: Tensor, name: str) -> None:
         raise ValueError(
             f"{name} must be positive semidefinite, but has the eigenvalue {eigenvalue:.3g}{first_index(bad)}."
         )
+
+
+def check_count(value: object, name: str, least: int, most: int | None = None) -> None:
+    if not isinstance(value, int | np.integer) or value < least or (most is not None and value > most):
+        wanted = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {wanted}, not {value!r}.")

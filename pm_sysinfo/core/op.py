@@ -21,6 +21,10 @@ from pm_sysinfo.core.fingerprint import fingerprint
 from pm_sysinfo.core.kernel import Kernel
 from pm_sysinfo.core.native import Native
 
+# glibc returns freed memory to the system unless it has seen a larger block freed, up to 32 MB. Showing it
+# one, untouched, saves a kernel with large arrays from faulting them in at every call, which doubles its time.
+np.empty(2**25 - 2**16, np.uint8)
+
 
 def apply(kernel: Kernel, *inputs: Any, static: tuple[int, ...] = ()) -> list[Any]:
     """A kernel's outputs as PyTensor variables, or as arrays if no input is a variable.

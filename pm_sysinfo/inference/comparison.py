@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,11 +12,13 @@ import pymc as pm
 import xarray as xr
 
 from pm_sysinfo.core.progress import progress
-from pm_sysinfo.inference.density import density_of
+from pm_sysinfo.inference.density import check_model, density_around, density_of
 from pm_sysinfo.inference.evidence import Evidence, evaluate_draws, log_normaliser, why_no_evidence
-from pm_sysinfo.inference.marginals import Marginals
-from pm_sysinfo.inference.variational import FAMILIES, MOST_FULLRANK, Fit, as_fit, fit
+from pm_sysinfo.inference.marginals import Entries, Marginals
+from pm_sysinfo.inference.variational import FAMILIES, MOST_FULLRANK, Fit, as_fit, fit_density
 from pm_sysinfo.inference.verdict import Judgement, Reference, Row, judge
+from pm_sysinfo.manifolds.posterior import Posterior
+from pm_sysinfo.manifolds.recentring import charts_of, needs_centre, recenter
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -45,6 +46,7 @@ class Comparison:
     log_evidence: Evidence
     idata: xr.DataTree
     fits: dict[str, Fit]
+    model: pm.Model
     marginals: Marginals = field(repr=False)
 
     def __repr__(self) -> str:
@@ -70,9 +72,11 @@ class Comparison:
         return path
 
 
-def sample_posterior(model: pm.Model, random_seed: Any, progressbar: bool) -> xr.DataTree:
-    """NUTS with four chains however few the cores, since fewer would miss more modes."""
-    return pm.sample(model=model, chains=4, random_seed=random_seed, progressbar=progressbar, quiet=not progressbar)
+def sample_posterior(model: pm.Model, rng: np.random.Generator, progressbar: bool) -> xr.DataTree:
+    """NUTS in centred charts, with four chains however few the cores, since fewer would miss more modes."""
+    if len(charts_of(model)) < len(needs_centre(model)):
+        model = recenter(model, random_seed=rng, progressbar=progressbar)
+    return pm.sample(model=model, chains=4, random_seed=rng, progressbar=progressbar, quiet=not progressbar)
 
 
 def compare_inference(
@@ -93,54 +97,43 @@ def compare_inference(
     idata
         MCMC draws from this model, to use instead of running NUTS.
     """
-    density, rng = density_of(model), np.random.default_rng(random_seed)
+    model, rng = check_model(model), np.random.default_rng(random_seed)
     if fits is not None and not isinstance(fits, Mapping):
         raise TypeError("fits must be a dict from labels to fits, such as {'advi': pm.fit()}.")
-    made = {label: as_fit(result, density) for label, result in (fits or {}).items()}
-    labels = (
-        list(made) if fits is not None else [f for f in FAMILIES if f != "fullrank" or density.size <= MOST_FULLRANK]
-    )
-    with progress("Compiling the model", progressbar):
-        density.compile()
+    given = {label: as_fit(result, model) for label, result in (fits or {}).items()}
     if idata is None:
-        idata = sample_posterior(pm.modelcontext(model), rng, progressbar)
+        if not needs_centre(model):
+            with progress("Compiling the model", progressbar):
+                density_of(model, {}).compile()
+        idata = sample_posterior(model, rng, progressbar)
 
     with progress("Estimating the evidence", progressbar):
-        draws, free = evaluate_draws(density, idata), density.free_draws(idata)
+        density = density_around(model, idata)
+        draws, posterior = evaluate_draws(density, idata), Posterior(idata, model)
         evidence = log_normaliser(density, draws, idata, rng)
-    reference = Reference(density, draws, free.reshape(-1, free.shape[-1]), evidence)
-    judgements = {}
-    for label in labels:
+        foldings = {name: chart.folding for name, chart in density.charts.items()}
+        entries = Entries(posterior, [variable.name for variable in model.free_RVs], foldings)
+    usual = [family for family in FAMILIES if family != "fullrank" or density.size <= MOST_FULLRANK]
+    made, judgements = {}, {}
+    for label in usual if fits is None else given:
         try:
-            if label not in made:
-                made[label] = fit(model, family=label, random_seed=rng, progressbar=progressbar)
+            made[label], own = given.get(label) or (fit_density(density, label, rng, progressbar), density)
             with progress(f"Judging {label}", progressbar) as report:
+                reference = Reference(own, draws if own is density else evaluate_draws(own, idata), entries, evidence)
                 judgements[label] = judge(made[label], reference, rng, report)
         except Exception as error:  # The draws are worth more than one fit.
             judgements[label] = Judgement(Row(), f"It failed: {error}")
 
-    if improper := why_no_evidence(density):
-        evidence = replace(
-            evidence, value=np.nan, se=np.nan, reliable=False, reason=f"{improper} {evidence.reason}".strip()
-        )
+    if improper := why_no_evidence(model):
+        reason = f"{improper} {evidence.reason}".strip()
+        evidence = replace(evidence, value=np.nan, se=np.nan, reliable=False, reason=reason)
+    shown = {label: j.draws for label, j in judgements.items() if j.draws is not None}
     return Comparison(
-        pd.DataFrame([j.row for j in judgements.values()], pd.Index(labels, name="fit"), Row._fields),
+        pd.DataFrame([j.row for j in judgements.values()], pd.Index(list(judgements), name="fit"), Row._fields),
         {label: j.explanation for label, j in judgements.items()},
         evidence,
         idata,
         made,
-        Marginals(
-            _entry_labels(density.model, idata),
-            free,
-            {label: j.draws for label, j in judgements.items() if j.draws is not None},
-        ),
+        model,
+        Marginals(entries.labels, entries.mcmc, shown),
     )
-
-
-def _entry_labels(model: pm.Model, idata: xr.DataTree) -> list[str]:
-    labels = []
-    for variable in model.free_RVs:
-        draws = idata["posterior"][variable.name]
-        axes = [draws[str(dim)].to_index().astype(str) for dim in draws.dims if dim not in ("chain", "draw")]
-        labels += [f"{variable.name}[{', '.join(at)}]" if at else variable.name for at in product(*axes)]
-    return labels

@@ -9,7 +9,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pymc.distributions.transforms import Interval
 from pymc.logprob.transforms import CircularTransform
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
@@ -18,15 +17,16 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph import graph_replace
 
 from pm_sysinfo.core.arrays import Array
-from pm_sysinfo.core.charts import with_transforms
 from pm_sysinfo.core.roles import roles
+from pm_sysinfo.manifolds.posterior import Posterior
+from pm_sysinfo.manifolds.recentring import Charts, fit_charts, in_charts, needs_centre
 
 # The name and shape of each block of the flat vector.
 type Blocks = tuple[tuple[str, tuple[int, ...]], ...]
 
 
-def density_of(model: pm.Model | None) -> "Density":
-    """The model's `Density`. Raises `ValueError` for a model that has no smooth, fixed log density."""
+def check_model(model: pm.Model | None) -> pm.Model:
+    """The model meant. Raises `ValueError` if it has no smooth, fixed log density."""
     model = pm.modelcontext(model)
     if not model.free_RVs:
         raise ValueError("The model has no free variables, so there is nothing to infer.")
@@ -34,17 +34,35 @@ def density_of(model: pm.Model | None) -> "Density":
         raise ValueError(f"Only continuous models can be handled, but {discrete} are discrete. Marginalise them.")
     if batched := [v.name for v in model.observed_RVs if isinstance(v.owner.op, MinibatchRandomVariable)]:
         raise ValueError(f"{batched} use minibatches or total_size. Build the model on the whole data.")
-    start = model.initial_point(random_seed=0)
-    terms = (*model.basic_RVs, *model.potentials, *model.deterministics)
-    return _cached(model, terms, tuple(value.shape for value in start.values()))
+    return model
+
+
+def density_of(model: pm.Model | None, charts: Charts) -> "Density":
+    """The model's `Density`, with its manifold variables in ``charts``."""
+    model = check_model(model)
+    if loose := [name for name in needs_centre(model) if name not in charts]:
+        raise ValueError(
+            f"The default coordinates of {loose} are not one-to-one, so a fit in them has no ELBO of its own. "
+            "Use psi.fit, or run pm.fit on psi.recenter(model)."
+        )
+    shapes = tuple(value.shape for value in model.initial_point(random_seed=0).values())
+    return _cached(model, tuple(charts.items()), (*model.basic_RVs, *model.potentials, *model.deterministics), shapes)
+
+
+def density_around(model: pm.Model | None, idata: xr.DataTree) -> "Density":
+    """The model's `Density`, in charts fitted to the first half of each chain. The bridge needs the rest unused."""
+    model = check_model(model)
+    if not needs_centre(model):
+        return density_of(model, {})
+    draws = Posterior(idata, model).dataset
+    first_half = xr.DataTree.from_dict({"posterior": draws.isel(draw=slice((draws.sizes["draw"] + 1) // 2))})
+    return density_of(model, fit_charts(model, first_half, fold=True))
 
 
 @lru_cache(maxsize=4)
-def _cached(model: pm.Model, terms: tuple[Any, ...], shapes: tuple[Any, ...]) -> "Density":
+def _cached(model: pm.Model, charts: tuple[Any, ...], terms: tuple[Any, ...], shapes: tuple[Any, ...]) -> "Density":
     """The rest of the key is there because a model can grow. Its data are read at each call."""
-    # An angle's usual transform wraps round for ever, so its density has no finite integral.
-    angles = [v for v in model.free_RVs if isinstance(model.rvs_to_transforms[v], CircularTransform)]
-    return Density(with_transforms(model, dict.fromkeys(angles, Interval(-np.pi, np.pi))) if angles else model)
+    return Density(model, dict(charts))
 
 
 class _Compiled:
@@ -73,28 +91,32 @@ def _tensor(variable: Any) -> Any:
     return pt.as_tensor(variable, allow_xtensor_conversion=True)
 
 
+def _may_wrap(transform: Any) -> bool:
+    parts = [] if transform is None else getattr(transform, "transform_list", [transform])
+    known = ("pymc.", "pm_sysinfo.")
+    return any(isinstance(part, CircularTransform) or not type(part).__module__.startswith(known) for part in parts)
+
+
 class Density:
     """log p(θ, y) in the samplers' unconstrained coordinates, with every constant and Jacobian."""
 
-    def __init__(self, model: pm.Model) -> None:
-        self.model, self.roles = model, roles(model)
+    def __init__(self, source: pm.Model, charts: Charts) -> None:
+        self.source, self.charts, self.roles = source, charts, roles(source)
+        self.model = model = in_charts(source, charts) if charts else source
         start = model.initial_point(random_seed=0)
         self.blocks: Blocks = tuple((value.name, start[value.name].shape) for value in model.value_vars)
         self.size = sum(prod(shape) for _, shape in self.blocks)
-        transforms = (model.rvs_to_transforms[variable] for variable in model.free_RVs)
-        parts = [
-            part for whole in transforms if whole is not None for part in getattr(whole, "transform_list", [whole])
-        ]
-        if any(not type(part).__module__.startswith("pymc.") or isinstance(part, CircularTransform) for part in parts):
-            self._check_one_to_one()
+        if doubtful := [v.name for v in model.free_RVs if _may_wrap(model.rvs_to_transforms[v])]:
+            self._check_one_to_one(doubtful)
 
-    def _check_one_to_one(self) -> None:
+    def _check_one_to_one(self, names: list[str]) -> None:
         points = np.random.default_rng(0).uniform(-4, 4, (20, self.size))
-        error = np.abs(self._contract.map(self.free_values(points))[0] - points)
-        if (wrong := np.nanmax(error, axis=0, initial=0) > 0.1).any():
-            raise ValueError(
-                f"The transform of {self.owner(wrong.argmax())!r} is not one-to-one, so it cannot be integrated."
-            )
+        values = self.constrain(points)
+        flat = np.hstack([values[variable.name].reshape(len(points), -1) for variable in self.model.free_RVs])
+        error = np.nanmax(np.abs(self._contract.map(flat)[0] - points), axis=0, initial=0)
+        for name in map(self.owner, np.flatnonzero(error > 0.1)):
+            if name in names:
+                raise ValueError(f"The transform of {name!r} is not one-to-one, so it cannot be integrated.")
 
     @property
     def start(self) -> Array:
@@ -144,11 +166,6 @@ class Density:
         names = (variable.name for variable in self.model.unobserved_RVs)
         return dict(zip(names, self._expand.map(points), strict=True))
 
-    def free_values(self, points: Array) -> Array:
-        """The free variables at each row, end to end."""
-        values = self.constrain(points)
-        return np.hstack([values[variable.name].reshape(len(points), -1) for variable in self.model.free_RVs])
-
     @cached_property
     def _shapes(self) -> list[tuple[int, ...]]:
         at_start = self.constrain(self.start[None])
@@ -167,26 +184,21 @@ class Density:
         flat = graph_replace(pt.concatenate(pieces), free | data, strict=False)
         return _Compiled([flat], list(free.values()), self._shapes)
 
-    def free_draws(self, idata: xr.DataTree) -> Array:
-        """The posterior's free variables as (chain, draw, entries)."""
-        if "posterior" not in getattr(idata, "children", ()):
-            raise ValueError("idata must be a DataTree with a posterior group, as pm.sample returns.")
-        posterior, columns = idata["posterior"], []
+    def unconstrain(self, idata: xr.DataTree) -> Array:
+        """The posterior draws as (chain, draw, size)."""
+        posterior, columns = Posterior(idata, self.model).dataset, []
         for variable, shape in zip(self.model.free_RVs, self._shapes, strict=True):
             if variable.name not in posterior:
                 raise ValueError(f"The posterior has no draws of {variable.name!r}. Is it from this model?")
-            draws = posterior[variable.name].transpose("chain", "draw", ...).to_numpy()
+            draws, chart = posterior[variable.name].to_numpy(), self.charts.get(variable.name)
             if draws.shape[2:] != shape:
                 raise ValueError(
                     f"{variable.name!r} has shape {shape} in the model, but {draws.shape[2:]} in the posterior."
                 )
-            columns.append(draws.reshape(*draws.shape[:2], -1))
-        return np.concatenate(columns, axis=-1)
-
-    def unconstrain(self, idata: xr.DataTree) -> Array:
-        """The posterior draws as (chain, draw, size)."""
-        draws = self.free_draws(idata)
-        return self._contract.map(draws.reshape(-1, draws.shape[-1]))[0].reshape(*draws.shape[:2], -1)
+            if chart is not None and chart.folding is not None:
+                draws = chart.folding.fold(draws, np.random.default_rng(0))
+            columns.append(draws.reshape(prod(draws.shape[:2]), -1))
+        return self._contract.map(np.hstack(columns))[0].reshape(*draws.shape[:2], -1)
 
     def owner(self, position: Any) -> str:
         """The name of the variable that an entry of the flat vector belongs to."""

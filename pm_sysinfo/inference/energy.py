@@ -8,7 +8,7 @@ import pymc as pm
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.progress import Report, progress
-from pm_sysinfo.inference.density import Density, density_of
+from pm_sysinfo.inference.density import Density
 from pm_sysinfo.inference.gaussian import Gaussian
 from pm_sysinfo.inference.variational import as_fit
 
@@ -43,9 +43,9 @@ def free_energy(
     """
     if model is None and pm.Model.get_context(error_if_none=False) is None:
         model = getattr(fit, "model", None)
-    density = density_of(model)
+    fit, density = as_fit(fit, model)
     with progress("Estimating the ELBO", progressbar) as report:
-        return measure(density, as_fit(fit, density).gaussian, np.random.default_rng(random_seed), report)[0]
+        return measure(density, fit.gaussian, np.random.default_rng(random_seed), report)[0]
 
 
 def measure(density: Density, gaussian: Gaussian, rng: np.random.Generator, report: Report) -> tuple[FreeEnergy, Array]:

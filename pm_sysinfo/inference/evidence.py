@@ -10,8 +10,9 @@ from arviz_stats.base import array_stats
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.progress import progress
+from pm_sysinfo.core.roles import roles
 from pm_sysinfo.inference.bridge import bridge
-from pm_sysinfo.inference.density import Density, density_of
+from pm_sysinfo.inference.density import Density, check_model, density_around
 
 _LEAST_DRAWS = 20
 _MOST_RHAT, _LEAST_ESS, _MOST_DIVERGENT, _MOST_SE, _MOST_Z = 1.05, 100, 0.005, 0.2, 6
@@ -52,15 +53,16 @@ def log_evidence(
 
     Raises `ValueError` if a prior is improper. No estimate from draws can see a mode that all chains missed.
     """
-    density = density_of(model)
-    if improper := why_no_evidence(density):
+    model = check_model(model)
+    if improper := why_no_evidence(model):
         raise ValueError(improper)
     with progress("Estimating the evidence", progressbar):
+        density = density_around(model, idata)
         return log_normaliser(density, evaluate_draws(density, idata), idata, np.random.default_rng(random_seed))
 
 
-def why_no_evidence(density: Density) -> str:
-    names = ", ".join(repr(term.name) for term, role in density.roles.items() if not role.proper)
+def why_no_evidence(model: pm.Model) -> str:
+    names = ", ".join(repr(term.name) for term, role in roles(model).items() if not role.proper)
     return f"The prior of {names} is improper or lacks its constant, so there is no evidence." if names else ""
 
 

@@ -11,11 +11,9 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.core.plotting import COLOURS, PLAIN_TEXT
 from pm_sysinfo.inference.marginals import Marginals
 
-# Users' labels are text, even with dollar signs in them.
-PLAIN_TEXT: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
-_COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _DASHES = ("--", "-", "-.", ":")
 
 
@@ -34,7 +32,7 @@ def draw_marginals(figure: Figure, marginals: Marginals, most: int) -> Figure:
         ]
         handles: list[Any] = [axes.fill_between(*_density(samples[0]), color="0.8", linewidth=0)]
         for k, draws in enumerate(samples[1:]):
-            handles += axes.plot(*_density(draws), _DASHES[k % len(_DASHES)], color=_COLOURS[k % len(_COLOURS)])
+            handles += axes.plot(*_density(draws), _DASHES[k % len(_DASHES)], color=COLOURS[k % len(COLOURS)])
         axes.set(title=marginals.labels[entry], yticks=[], ylim=(0, None))
         axes.locator_params(axis="x", nbins=5)
         axes.spines[["left", "top", "right"]].set_visible(False)

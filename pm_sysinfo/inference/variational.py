@@ -15,9 +15,10 @@ from pymc.variational.approximations import FullRankGroup, MeanFieldGroup
 
 from pm_sysinfo.core.arrays import UNCOMPILED
 from pm_sysinfo.core.progress import progress
-from pm_sysinfo.inference.density import Blocks, Density, density_of
+from pm_sysinfo.inference.density import Blocks, Density, check_model, density_around, density_of
 from pm_sysinfo.inference.gaussian import Gaussian
 from pm_sysinfo.inference.optimise import maximise_elbo, rough_start
+from pm_sysinfo.manifolds.recentring import Charts, charts_of, needs_centre, pilot
 
 FAMILIES = ("meanfield", "fullrank")
 MOST_FULLRANK = 1000
@@ -35,14 +36,15 @@ class Fit:
     seconds: float
     gaussian: Gaussian = field(repr=False)
     blocks: Blocks = field(repr=False)
+    charts: Charts = field(repr=False)  # of the manifold variables
     model: pm.Model = field(repr=False)
 
     def sample(self, draws: int = 1000, *, random_seed: Any = None) -> xr.DataTree:
         """Independent draws of the free variables and deterministics, as one chain."""
         if draws < 1:
             raise ValueError(f"draws must be at least 1, not {draws}.")
-        density = density_of(self.model)
-        points, _ = as_fit(self, density).gaussian.draw(draws, np.random.default_rng(random_seed))
+        _, density = as_fit(self, self.model)
+        points, _ = self.gaussian.draw(draws, np.random.default_rng(random_seed))
         groups = {
             "posterior": {name: values[None] for name, values in density.constrain(points).items()},
             "observed_data": find_observations(self.model),
@@ -61,11 +63,17 @@ def fit(
 ) -> Fit:
     """Maximise the ELBO over Gaussians, with no step size or iteration count to tune.
 
-    ``family`` is "meanfield" (independent coordinates) or "fullrank" (up to 1,000 parameters).
+    ``family`` is "meanfield" (independent coordinates) or "fullrank" (up to 1,000 parameters). Manifold
+    variables are fitted in centred charts, which a short NUTS run places.
     """
     if family not in FAMILIES:
         raise ValueError(f"family must be one of {FAMILIES}, not {family!r}.")
-    density, rng = density_of(model), np.random.default_rng(random_seed)
+    model, rng = check_model(model), np.random.default_rng(random_seed)
+    density = density_around(model, pilot(model, rng, progressbar)) if needs_centre(model) else density_of(model, {})
+    return fit_density(density, family, rng, progressbar)
+
+
+def fit_density(density: Density, family: str, rng: np.random.Generator, progressbar: bool) -> Fit:
     if family == "fullrank" and density.size > MOST_FULLRANK:
         raise ValueError(
             f"A full-rank fit takes up to {MOST_FULLRANK:,} parameters, but the model has {density.size:,}. "
@@ -78,7 +86,7 @@ def fit(
         start = rough_start(density.value_and_gradient, point, rng)
         start = start.dense() if family == "fullrank" else start
         gaussian, converged = maximise_elbo(density.value_and_gradient, start, rng, report)
-    return Fit(family, converged, time.perf_counter() - began, gaussian, density.blocks, density.model)
+    return Fit(family, converged, time.perf_counter() - began, gaussian, density.blocks, density.charts, density.source)
 
 
 def _finite_start(density: Density, rng: np.random.Generator) -> Any:
@@ -92,21 +100,22 @@ def _finite_start(density: Density, rng: np.random.Generator) -> Any:
     raise ValueError(f"The log density of {bad or 'the model'} is not finite at the initial point or near it.")
 
 
-def as_fit(result: Any, density: Density) -> Fit:
-    """A `fit` or `pm.fit` result as a `Fit`, checked to be over this density's parameters."""
-    if not isinstance(result, Fit):
-        result = _from_pymc(result, density)
+def as_fit(result: Any, model: pm.Model | None) -> tuple[Fit, Density]:
+    """A `fit` or `pm.fit` result as a `Fit`, and the model's density in the same coordinates."""
+    if isinstance(result, Fit):
+        density = density_of(model, result.charts)
+    else:
+        groups = getattr(result, "groups", None)
+        if not isinstance(groups, list) or not all(isinstance(g, MeanFieldGroup | FullRankGroup) for g in groups):
+            raise TypeError(f"A fit must come from psi.fit, or from pm.fit with ADVI, not {type(result).__name__}.")
+        density = density_of(model, charts_of(result.model))
+        result = _from_pymc(groups, density)
     if result.blocks != density.blocks:
         raise ValueError(f"The fit is over {dict(result.blocks)}, but the model has {dict(density.blocks)}.")
-    return result
+    return result, density
 
 
-def _from_pymc(approximation: Any, density: Density) -> Fit:
-    groups = getattr(approximation, "groups", None)
-    if not isinstance(groups, list) or not all(isinstance(g, MeanFieldGroup | FullRankGroup) for g in groups):
-        raise TypeError(
-            f"A fit must come from psi.fit, or from pm.fit with (full-rank) ADVI, not {type(approximation).__name__}."
-        )
+def _from_pymc(groups: list[Any], density: Density) -> Fit:
     places, offset = {}, 0
     for group in groups:
         for name, where, shape, _ in group.ordering.values():
@@ -131,4 +140,4 @@ def _from_pymc(approximation: Any, density: Density) -> Fit:
         raise ValueError("The fit from pm.fit holds NaN or infinite values.")
     gaussian = Gaussian(mean, scale if diagonal else np.linalg.cholesky(scale))
     blocks = tuple((name, places[name][1]) for name in names)
-    return Fit("meanfield" if diagonal else "fullrank", None, np.nan, gaussian, blocks, density.model)
+    return Fit("meanfield" if diagonal else "fullrank", None, np.nan, gaussian, blocks, density.charts, density.source)

@@ -12,6 +12,7 @@ from pm_sysinfo.inference.density import Density
 from pm_sysinfo.inference.energy import FreeEnergy, measure
 from pm_sysinfo.inference.evidence import Draws, Evidence
 from pm_sysinfo.inference.gaussian import Gaussian, match_moments, match_variances
+from pm_sysinfo.inference.marginals import Entries, discrepancies
 from pm_sysinfo.inference.optimise import maximise_elbo
 from pm_sysinfo.inference.variational import Fit
 
@@ -40,16 +41,16 @@ class Row(NamedTuple):
 class Judgement(NamedTuple):
     row: Row
     explanation: str
-    draws: Array | None = None  # of the free variables, as (draw, entries)
+    draws: Array | None = None  # as (draw, entries)
 
 
 @dataclass(frozen=True)
 class Reference:
-    """What MCMC says about the posterior."""
+    """What MCMC says about the posterior, in one fit's coordinates."""
 
     density: Density
     draws: Draws
-    free_draws: Array  # (draw, entries), constrained
+    entries: Entries
     normaliser: Evidence
 
 
@@ -58,8 +59,9 @@ def judge(fit: Fit, reference: Reference, rng: np.random.Generator, report: Repo
     energy, ratios = measure(density, fit.gaussian, rng, report)
     gap, gap_se = log_z.value - energy.elbo, float(np.hypot(log_z.se, energy.se))
 
-    draws = density.free_values(fit.gaussian.draw(_SHOWN_DRAWS, rng)[0])
-    shifts, sd_ratios = discrepancies(draws, reference.free_draws)
+    values = density.constrain(fit.gaussian.draw(_SHOWN_DRAWS, rng)[0])
+    draws = reference.entries({name: x[None] for name, x in values.items()})[0]
+    shifts, sd_ratios = discrepancies(draws, reference.entries.mcmc)
     with np.errstate(all="ignore"):
         log_q = fit.gaussian.log_density(reference.draws.points.reshape(-1, density.size))
         forward = float((reference.draws.values.ravel() - log_q).mean() - log_z.value)
@@ -79,15 +81,6 @@ def judge(fit: Fit, reference: Reference, rng: np.random.Generator, report: Repo
         verdict,
     )
     return Judgement(row, explanation, draws)
-
-
-def discrepancies(draws: Array, posterior: Array) -> tuple[Array, Array]:
-    """For each entry, the error in the mean in posterior sds, and the ratio of the sds."""
-    with np.errstate(all="ignore"):
-        sd = posterior.std(0)
-        varies = sd > 1e-12 * np.abs(posterior.mean(0))  # Not so the unit diagonal of a correlation matrix.
-        shifts, ratios = np.abs(draws.mean(0) - posterior.mean(0)) / sd, draws.std(0) / sd
-    return np.where(varies, shifts, 0.0), np.where(varies, ratios, 1.0)
 
 
 def _pareto_k(log_weights: Array) -> float:

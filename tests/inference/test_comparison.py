@@ -9,6 +9,7 @@ from matplotlib import pyplot
 import pm_sysinfo as psi
 from pm_sysinfo.inference import comparison
 from pm_sysinfo.inference.gaussian import Gaussian
+from pm_sysinfo.inference.variational import fit_density
 from tests.inference import known
 from tests.inference.known import QUIET
 
@@ -77,12 +78,12 @@ def test_doubtful_mcmc_makes_every_verdict_unreliable(correlated):
 
 
 def test_a_failed_fit_does_not_cost_the_rest(correlated, monkeypatch, tmp_path):
-    def fit(model, family, **options):
+    def fit(density, family, *options):
         if family == "fullrank":
             raise np.linalg.LinAlgError("singular")
-        return psi.fit(model, family=family, **options)
+        return fit_density(density, family, *options)
 
-    monkeypatch.setattr(comparison, "fit", fit)
+    monkeypatch.setattr(comparison, "fit_density", fit)
     report = psi.compare_inference(correlated[0], idata=correlated[1].idata, **QUIET)
     assert report.table.verdict.to_list() == ["family too small", "unreliable"]
     assert "It failed: singular" in report.to_html(tmp_path / "page.html").read_text()

@@ -1,0 +1,1 @@
+"""Distributions on manifolds, by space."""

@@ -1,0 +1,93 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pm_sysinfo.core.arrays import Array, Tensor, backend
+from pm_sysinfo.core.checks import check_count
+from pm_sysinfo.core.space import Space
+from pm_sysinfo.manifolds.algebra import inner, log_sphere_area, unit
+from pm_sysinfo.manifolds.charts import HeldLength
+
+
+def _unchanged(x: Tensor) -> Tensor:
+    return x
+
+
+def mirror_to(centre: Array) -> Array:
+    """The vector w of the reflection that `turn` uses to take the first axis to ``centre``."""
+    w = centre.copy()
+    sign = np.where(w[..., :1] < 0, -1.0, 1.0)  # The choice that does not cancel.
+    w[..., :1] += sign
+    return np.concatenate([unit(w), sign], axis=-1)
+
+
+def turn(x: Tensor, mirror: Array) -> Tensor:
+    """An orthogonal map that is its own inverse, and swaps the first axis with the mirror's centre."""
+    w, sign = mirror[..., :-1], mirror[..., -1:]
+    return sign * (2 * inner(x, w) * w - x)
+
+
+@dataclass(frozen=True)
+class Sphere(Space):
+    """Unit vectors with ``size`` entries. Densities are relative to surface area, and distance is the angle."""
+
+    size: int
+
+    def __post_init__(self) -> None:
+        check_count(self.size, "A unit vector's length", 2)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.size,)
+
+    @property
+    def dim(self) -> int:
+        return self.size - 1
+
+    @property
+    def what(self) -> str:
+        return "unit vectors (from_latlon and from_dec_inc make them from angles)"
+
+    @property
+    def log_volume(self) -> float:
+        return log_sphere_area(self.size)
+
+    @property
+    def flips(self) -> Array:
+        return np.array([[1.0], [-1.0]])
+
+    def retract(self, x: Tensor) -> Tensor:
+        return unit(x)
+
+    def defect(self, x: Array) -> Array:
+        return np.abs(np.sqrt(inner(x, x)[..., 0]) - 1)
+
+    def log(self, base: Array, x: Array) -> Array:
+        cos = inner(base, x)
+        across = x - cos * base
+        # Every way leads to the antipode, so take any.
+        other = np.eye(self.size)[np.abs(base).argmin(-1)] if (cos < -0.999).any() else 0 * base
+        sin = np.sqrt(inner(across, across))
+        across = np.where((sin < 1e-15) & (cos < 0), other - inner(other, base) * base, across)
+        return np.arctan2(sin, cos) * across / np.sqrt(np.maximum(inner(across, across), 1e-300))
+
+    def exp(self, base: Array, tangent: Array) -> Array:
+        angle = np.sqrt(inner(tangent, tangent))
+        return unit(np.cos(angle) * base + np.sinc(angle / np.pi) * tangent)
+
+    def chart(self) -> Any:
+        return HeldLength(self, self.size, _unchanged, _unchanged)
+
+    def frame(self, centre: Array) -> Array:
+        return mirror_to(centre)
+
+    def from_local(self, v: Tensor, frame: Array) -> tuple[Tensor, Tensor]:
+        """Stereographic."""
+        xp, factor = backend(v), 2 / (1 + inner(v, v))
+        return turn(xp.concatenate([factor - 1, factor * v], axis=-1), frame), self.dim * xp.log(factor[..., 0])
+
+    def to_local(self, x: Tensor, frame: Array) -> Tensor:
+        turned = turn(x, frame)
+        first, rest = turned[..., :1], turned[..., 1:]
+        return rest / (((1 + first) ** 2 + inner(rest, rest)) / 2)  # That is 1 + first, but never zero by rounding.
