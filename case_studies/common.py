@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import typer
 
 
 class Conclusion(NamedTuple):
     text: str
-    holds: bool
+    holds: Any  # true or false, perhaps as NumPy's
 
 
 def command(name: str, run: Callable[[Path], Conclusion]) -> None:

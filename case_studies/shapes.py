@@ -22,11 +22,12 @@ def run(out: Path) -> Conclusion:
 
     means = {name: report.idata["posterior"][name].to_numpy()[:, ::10] for name in groups}
     low, high = np.quantile(kendall.distance(*means.values()), [0.05, 0.95])
+    path = kendall.morph(kendall.mean(means["control"]), kendall.mean(means["glaucoma"]), 5)
     right = np.mean([kendall.recognise(shapes, means)[name].mean() for name, shapes in groups.items()])
     axes = (figure := Figure(figsize=(4.5, 4), layout="constrained")).add_subplot(
         aspect="equal", title="Control to glaucoma"
     )
-    for share, shape in zip(np.linspace(0, 1, 5), kendall.morph(*map(kendall.mean, means.values()), 5), strict=True):
+    for share, shape in zip(np.linspace(0, 1, 5), path, strict=True):
         axes.plot(*shape.T, "o", color=(share, 0.3, 1 - share))
     figure.savefig(out / "morph.png", dpi=150)
     return Conclusion(

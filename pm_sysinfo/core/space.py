@@ -44,7 +44,8 @@ class Space(ABC):
     @property
     def origin(self) -> Array:
         """Some point."""
-        return self.project(np.eye(*(*self.shape, 1, 1)[:2]).reshape(self.shape))
+        rows, columns, *_ = *self.shape, 1, 1
+        return self.project(np.eye(rows, columns).reshape(self.shape))
 
     @property
     def flips(self) -> Array:

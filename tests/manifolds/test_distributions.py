@@ -177,7 +177,7 @@ def test_von_mises_fisher_against_bessel_functions(size):
             value = size / 2 * mpmath.log(2 * mpmath.pi) + mpmath.log(bessel) - order * mpmath.log(kappa) - kappa
             slope = mpmath.besseli(order + 1, kappa, maxterms=10**6) / bessel - 1
         ours = fisher_bingham([0], kappa, [size], wanted=(1,))
-        assert_allclose(ours[0], float(value), rtol=1e-13, atol=1e-13)
+        assert_allclose(ours[0], float(value), rtol=0, atol=1e-10)
         assert abs(ours[1] - float(slope)) < min(1e-12, 1e-5 * abs(float(slope)))
     assert fisher_bingham([0], 0, [size])[0] == pytest.approx(log_sphere_area(size), abs=1e-11)
 

@@ -181,7 +181,7 @@ def _logp_of_numbers(
         outside = ~space.holds(np.nan_to_num(x)) & ~np.isnan(x).all(space.axes)
     expand = (..., *[None] * len(space.shape))
     x = space.check(np.where(outside[expand], np.nan, x), f"The data of {name or op.name}", gaps=True)
-    seen = ~np.isnan(x).all(space.axes)
+    seen = np.asarray(~np.isnan(x).all(space.axes))
     x = np.where(seen[expand], x, space.origin)
     pointwise = log_density(x)
     if not seen.all():

@@ -45,7 +45,7 @@ class VonMisesFisherRV(ManifoldRV):
         )
 
     def draw(self, rng: np.random.Generator, count: int, *parameters: Array) -> Array:
-        return draws.von_mises_fisher(rng, count, *parameters[:2])
+        return draws.von_mises_fisher(rng, count, parameters[0], parameters[1])
 
     def typical(self, *parameters: Any) -> Tensor:
         return parameters[0]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from pm_sysinfo.core.arrays import Array, Tensor, current_value, is_symbolic
+from pm_sysinfo.core.arrays import Array, Tensor, is_symbolic
 from pm_sysinfo.core.checks import check_finite
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.roles import Role, role_of
@@ -91,7 +91,7 @@ def _log_constant(f: Tensor, n: int, p: int) -> Tensor:
             "With more than two columns a MatrixLangevin has no exact constant, so its concentration cannot be "
             "learned. Give mode= with a concentration of plain numbers, or use MatrixAngularGaussian."
         )
-    singular = np.linalg.svd(current_value(f), compute_uv=False)  # type: ignore[arg-type]
+    singular = np.linalg.svd(f, compute_uv=False)
     return np.apply_along_axis(lambda values: _simulated_constant(n, tuple(values)), -1, singular)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytensor.tensor as pt
 
 from pm_sysinfo.core.arrays import Array, Tensor
-from pm_sysinfo.core.space import Space
 from pm_sysinfo.manifolds.distributions.base import ManifoldDistribution, ManifoldRV
 from pm_sysinfo.manifolds.spaces import Grassmann, Rotations, Shapes, Sphere, Stiefel, as_space
 
@@ -21,7 +20,7 @@ class UniformRV(ManifoldRV):
         return self.space.uniform(rng, (count,))
 
 
-def _uniform(kind: type[Space], first: Any, *rest: Any, **kwargs: Any) -> Any:
+def _uniform(kind: Any, first: Any, *rest: Any, **kwargs: Any) -> Any:
     space = kind(first, *rest) if np.isscalar(first) else as_space(first)
     if not isinstance(space, kind):
         raise TypeError(f"Expected {kind.__name__} or its sizes, but got {space}.")

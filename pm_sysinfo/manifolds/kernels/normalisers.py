@@ -86,7 +86,7 @@ def _log_integral(theta: Array, counts: Array, kappa: float, theta_bar: Array) -
 def fisher_bingham(wanted: tuple[bool, ...], inputs: tuple[Array, ...], gradients: tuple[Array, ...]) -> float:
     """log Z − κ, from θ, κ and how many coordinates share each θ. κ acts on one of the first group."""
     theta, kappa, counts = inputs
-    value, gradients[1][()] = _log_integral(theta, counts, kappa[()], gradients[0])
+    value, gradients[1][()] = _log_integral(theta, counts, kappa.item(), gradients[0])
     return value
 
 
@@ -153,7 +153,7 @@ def radial_moment(
 
     The ratios ρₖ = Mₖ₊₁/Mₖ obey ρₖ = a + (k − 1)/ρₖ₋₁, which is stable upwards unless a is negative.
     """
-    a = inputs[0][()]
+    a: float = inputs[0].item()
     if not math.isfinite(a):
         return math.nan
     if a * math.sqrt(size) > -3:

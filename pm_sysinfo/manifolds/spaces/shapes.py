@@ -63,7 +63,7 @@ class Shapes(Space):
         return np.where(np.ptp(x, axis=-2).max(-1) > 1e-12 * np.abs(x).max((-2, -1)), 0.0, np.inf)
 
     def another_representative(self, x: Array, rng: np.random.Generator) -> Array:
-        return align(x, rng.standard_normal(x.shape))
+        return align(x, np.asarray(rng.standard_normal(x.shape)))
 
     def log(self, base: Array, x: Array) -> Array:
         return Sphere(2 * self.landmarks).log(flatten(base, self.shape), flatten(align(x, base), self.shape))
