@@ -7,7 +7,7 @@ import pm_sysinfo as psi
 
 
 def optic_nerves() -> dict[str, np.ndarray]:
-    """Five landmarks on the optic nerve heads of 11 monkeys, seen from the front (Derado and others 2004)."""
+    """Five landmarks on the optic nerve heads of 11 monkeys, without their depth (Patrangenaru and Ellingson 2015)."""
     from geomstats.datasets.utils import load_optical_nerves
 
     landmarks, labels, _ = load_optical_nerves()

@@ -27,12 +27,13 @@ def _rejection(
 
 def around(rng: np.random.Generator, axis: Array, cos: Array, sin: Array, avoid: tuple[Array, ...] = ()) -> Array:
     """Unit vectors at this angle from ``axis``, in a uniform direction at right angles to it and to ``avoid``."""
-    across = rng.standard_normal((len(cos), axis.shape[-1]))
+    # With the draws on the last axis, as NumPy is slow along a short one.
+    across = rng.standard_normal((axis.shape[-1], len(cos)))
     for direction in (axis, *avoid):
-        across -= inner(across, direction) * direction
-    across *= sin[:, None] / np.sqrt(inner(across, across))
-    across += cos[:, None] * axis
-    return across
+        across -= np.einsum("i...,i...->...", across, direction.T) * direction.T
+    across *= sin / np.sqrt(np.einsum("ij,ij->j", across, across))
+    across += cos * axis.T
+    return across.T
 
 
 def von_mises_fisher(
@@ -46,8 +47,13 @@ def von_mises_fisher(
     kappa = np.where(kappa >= 0, kappa, np.nan)
 
     def propose(count: int, kappa: Array) -> tuple[Array, Array]:
-        b, z = dim / (2 * kappa + np.hypot(2 * kappa, dim)), rng.beta(dim / 2, dim / 2, count)
-        drop, best = 2 * b * z / (1 - (1 - b) * z), 2 * b / (1 + b)
+        b = dim / (2 * kappa + np.hypot(2 * kappa, dim))
+        # The odds of a Beta(dim/2, dim/2) draw. On the circle they are a squared Cauchy, which is far quicker.
+        if dim == 1:
+            odds = b * np.tan(np.pi / 2 * rng.random(count)) ** 2
+        else:
+            odds = b * np.divide(*rng.standard_gamma(dim / 2, (2, count)))
+        drop, best = 2 * odds / (1 + odds), 2 * b / (1 + b)
         return drop, kappa * (best - drop) + dim * np.log((best + drop * (1 - best)) / (best * (2 - best)))
 
     if dim == 2:  # The angle's distribution function has an inverse.

@@ -81,7 +81,7 @@ def _net(figure: Figure, chains: Array, labels: list[str], data: Array | None) -
             height = np.where(side * x[..., 2] >= 0, side * x[..., 2], np.nan)
             return np.arctan2(x[..., 1], x[..., 0]), np.sqrt(1 - np.minimum(height, 1))
 
-        axes: Any = figure.add_subplot(1, 2, panel + 1, projection="polar", title=f"z {'>' if side > 0 else '<'} 0")
+        axes: Any = figure.add_subplot(1, 2, panel + 1, projection="polar", xlabel=f"z {'>' if side > 0 else '<'} 0")
         axes.set(theta_zero_location="N", theta_direction=-1, ylim=(0, 1))
         axes.set_yticks(np.sqrt(1 - np.sin(np.radians([60, 30]))), [f"{side * 60}°", f"{side * 30}°"], color="0.5")
         axes.grid(color="0.9")
@@ -114,6 +114,7 @@ def _frame(axes: Any, mean: Array, draws: Array, data: Array | None) -> None:
 
 def _shape(axes: Any, mean: Array, draws: Array, data: Array | None) -> None:
     if data is not None:
+        mean = align(mean, np.nansum(data[:1], axis=0))  # A shape has no rotation of its own, so take the data's.
         axes.plot(*align(data, mean).reshape(-1, 2).T, ".", color="0.7", markersize=4, label="data")
     axes.plot(*align(draws, mean).reshape(-1, 2).T, ".", color=COLOURS[0], alpha=0.3, markersize=2, label="draws")
     axes.plot(*mean.T, color=COLOURS[1], linewidth=1, label="mean")

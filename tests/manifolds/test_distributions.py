@@ -37,7 +37,7 @@ FAMILIES = {
     "Kent": (psi.Kent, [FRAME, 5.0, 2.0]),
     "Kent two modes": (psi.Kent, [np.eye(3), 1.0, 3.0]),
     "projected": (psi.ProjectedNormal, [2 * MU, COV]),
-    "projected round": (psi.ProjectedNormal, [np.array([2.0, 0, 0, 1]), np.eye(4)]),
+    "projected round": (psi.ProjectedNormal, [np.array([2.0, 0, 0, 1])]),
     "Fisher": (psi.MatrixFisher, [rng.normal(size=(3, 3))]),
     "Fisher identity": (psi.MatrixFisher, [np.eye(3)]),
     "Langevin 1": (psi.MatrixLangevin, [rng.normal(size=(3, 1))]),

@@ -143,11 +143,12 @@ class Kent(ManifoldDistribution):
 
 
 class ProjectedNormalRV(ManifoldRV):
-    cores = (1, 2, 0)  # the mean, cov^(−1/2) and the log of its determinant
+    cores = (1, 2, 0)  # the mean, cov^(−1/2), which is 1x1 for the identity, and the log of its determinant
 
     def log_density(self, x: Tensor, *parameters: Any) -> Any:
         (mu, root, log_det), (size,) = parameters, self.space.shape
-        mu, x = transform(root, mu), transform(root, x)
+        if root.type.shape[-1] != 1:
+            mu, x = transform(root, mu), transform(root, x)
         along = inner(mu, unit(x))
         across = mu - along * unit(x)
         radial = apply(radial_moment, along[..., 0], static=(size,))[0]
@@ -155,7 +156,8 @@ class ProjectedNormalRV(ManifoldRV):
 
     def draw(self, rng: np.random.Generator, count: int, *parameters: Array) -> Array:
         mu, root, _ = parameters
-        return unit(mu + transform(np.linalg.inv(root), rng.standard_normal((count, *self.space.shape))))
+        noise = rng.standard_normal((count, *self.space.shape))
+        return unit(mu + (noise if root.shape[-1] == 1 else transform(np.linalg.inv(root), noise)))
 
     def typical(self, *parameters: Any) -> Tensor:
         return unit(pt.where(inner(parameters[0], parameters[0]) > 0, parameters[0], self.space.origin))
@@ -168,5 +170,5 @@ class ProjectedNormal(ManifoldDistribution):
     def dist(cls, mu: Any, cov: Any = None, **kwargs: Any) -> Any:
         mu, (size,) = parameter(mu, "mu", 1)
         check_finite(mu, "mu")
-        whitening = (np.eye(size), 0.0) if cov is None else inverse_root(cov, Covariances(size))
+        whitening = (np.eye(1), 0.0) if cov is None else inverse_root(cov, Covariances(size))
         return cls.on(ProjectedNormalRV(Sphere(size)), mu, *whitening, **kwargs)

@@ -31,7 +31,10 @@ def _times(x: Tensor, matrix: Array) -> Tensor:
 
 def to_matrix(q: Tensor) -> Tensor:
     """From a unit quaternion, scalar first."""
-    return reshape_last(_times(flatten(q[..., :, None] * q[..., None, :], (4, 4)), _FORMS.T), 1, (3, 3))
+    if backend(q) is not np:
+        return reshape_last(_times(flatten(q[..., :, None] * q[..., None, :], (4, 4)), _FORMS.T), 1, (3, 3))
+    columns = np.ascontiguousarray(q.reshape(-1, 4).T)  # NumPy is slow along a short last axis.
+    return ((columns[:, None] * columns).reshape(16, -1).T @ _FORMS.T).reshape(*q.shape[:-1], 3, 3)
 
 
 def quaternion_form(matrix: Tensor) -> Tensor:
