@@ -293,3 +293,24 @@ def test_conversions():
     with pytest.raises(ValueError, match="wrong way round"):
         psi.from_latlon(137, -55)
     assert space_of(psi.UniformStiefel.dist(Stiefel(4, 2))) == Stiefel(4, 2)
+
+
+@every_family
+def test_as_a_prior_in_a_mixture_and_in_prior_prediction(name):
+    family, usual, *fixed = FAMILIES[name]
+    space = space_of(make(name))
+    with pm.Model(coords={"unit": "ab", **{f"axis{k}": range(n) for k, n in enumerate(space.shape)}}) as model:
+        alone = family("alone", *usual, *fixed, dims=tuple(model.coords))
+        listed = pm.Mixture("listed", [0.4, 0.6], [make(name), make(name)], size=2)
+        stacked = pm.Mixture("stacked", [0.4, 0.6], make(name, size=2), size=2)
+        prior = pm.sample_prior_predictive(3, random_seed=0, compile_kwargs={"mode": "FAST_COMPILE"}).prior
+    assert prior["alone"].dims[2:] == tuple(model.coords)
+    assert all(space.defect(prior[v.name].to_numpy()).max() < 1e-9 for v in model.free_RVs)
+    # A mixture of one law with itself is that law, chart and all.
+    start = model.initial_point()
+    at = start[model.rvs_to_values[alone].name]
+    at = at + 0.1 * np.random.default_rng(0).normal(size=at.shape)
+    terms = model.compile_fn(model.logp([alone, listed, stacked], sum=False), mode="FAST_COMPILE")
+    expected, *mixtures = terms(dict.fromkeys(start, at))
+    assert np.isfinite(terms(start)).all()
+    assert_allclose(mixtures, [expected, expected])

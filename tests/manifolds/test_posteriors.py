@@ -272,3 +272,24 @@ def test_published_shapes(reference_data):
     groups = {name: rows.to_numpy().reshape(-1, 8, 2) for name, rows in skulls}
     mode = find_mode(shapes.build(groups), random_seed=1).point
     assert np.radians(kendall.distance(*(mode[name] for name in groups))) == pytest.approx(0.05866, abs=1e-5)
+
+
+def test_a_hierarchy_on_every_space_samples_its_prior():
+    """With no data the top levels stay as they began, which a wrong constant or chart would upset."""
+    with pm.Model() as model:
+        kappa = pm.LogNormal("kappa", 1, 0.3)
+        turn = psi.MatrixFisher("turn", kappa * psi.UniformRotation("top"))
+        psi.Kent("direction", turn, kappa, kappa / 3)
+        psi.MatrixLangevin("frame", mode=psi.UniformStiefel("square", 3, 3, determinant=-1)[:, :2], concentration=kappa)
+        psi.MatrixAngularGaussian("plane", psi.LogEuclideanNormal("cov", np.eye(3), kappa / 10), 2)
+        psi.ComplexWatson("shape", psi.UniformShape("mean", 3), kappa)
+        idata = sample(model, chains=2, draws=500)
+        prior = pm.sample_prior_predictive(1000, random_seed=1).prior
+    assert idata.sample_stats["diverging"].sum() <= 2
+    logs = np.log(idata.posterior["kappa"].to_numpy())
+    assert logs.mean() == pytest.approx(1, abs=0.05) and logs.std() == pytest.approx(0.3, abs=0.04)
+    assert_allclose(np.linalg.det(idata.posterior["square"]), -1)
+    traces = [
+        (group["turn"].to_numpy() * group["top"].to_numpy()).sum((-2, -1)).mean() for group in (idata.posterior, prior)
+    ]
+    assert traces[0] == pytest.approx(traces[1], abs=0.1)

@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.distribution import Continuous, _support_point, support_point
-from pymc.distributions.mixture import MixtureRV, mixture_default_transform, mixture_support_point
+from pymc.distributions.distribution import Continuous, _support_point
 from pymc.distributions.shape_utils import convert_dims, convert_shape, find_size, shape_from_dims
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.abstract import _logprob
@@ -194,25 +193,3 @@ def _logp_of_numbers(
         return pointwise
     shared = tuple(axis for axis, changes in enumerate(varies) if not changes)
     return with_reduced_sum(pointwise, log_density, x, seen, shared, op.degree)
-
-
-@space_drawn_by.register(MixtureRV)
-def _mixture_space(op: MixtureRV, variable: Any) -> Space | None:
-    spaces = {space_of(component) for component in variable.owner.inputs[2:]}
-    return spaces.pop() if len(spaces) == 1 else None
-
-
-@_default_transform.register(MixtureRV)
-def _mixture_chart(op: MixtureRV, variable: Any) -> Any:
-    """PyMC would drop a chart that it does not know, with only a warning."""
-    space = space_of(variable)
-    return mixture_default_transform(op, variable) if space is None else space.chart()
-
-
-@_support_point.register(MixtureRV)
-def _mixture_typical(op: MixtureRV, variable: Any, rng: Any, weights: Any, *components: Any) -> Any:
-    """PyMC's is the average of the components', which is off the space."""
-    if (space := space_of(variable)) is None:
-        return mixture_support_point(op, variable, rng, weights, *components)
-    first = support_point(components[0])
-    return as_any_start(first if len(components) > 1 else first[(..., 0) + (slice(None),) * len(space.shape)])

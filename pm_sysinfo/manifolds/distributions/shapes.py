@@ -24,7 +24,7 @@ class ComplexWatsonRV(ManifoldRV):
     def draw(self, rng: np.random.Generator, count: int, *parameters: Array) -> Array:
         (mu, kappa), shape = parameters, self.space.shape
         z = draws.diagonal_bingham(rng, count, kappa[:, None] * (np.arange(self.space.dim + 2) < 2))
-        shifts = np.broadcast_to(np.eye(2)[:, None] / np.sqrt(shape[0]), (2, *shape))
+        shifts = np.broadcast_to(np.eye(2)[:, None, None] / np.sqrt(shape[0]), (2, 1, *shape))
         straight, turned, *centring = (flatten(x, shape) for x in (mu, quarter_turn(mu), *shifts))
         flat = draws.around(rng, straight, z[:, 0], np.linalg.norm(z[:, 2:], axis=1), (turned, *centring))
         return (flat + z[:, 1:2] * turned).reshape(count, *shape)
