@@ -283,8 +283,8 @@ def test_a_hierarchy_on_every_space_samples_its_prior():
         psi.MatrixLangevin("frame", mode=psi.UniformStiefel("square", 3, 3, determinant=-1)[:, :2], concentration=kappa)
         psi.MatrixAngularGaussian("plane", psi.LogEuclideanNormal("cov", np.eye(3), kappa / 10), 2)
         psi.ComplexWatson("shape", psi.UniformShape("mean", 3), kappa)
-        idata = sample(model, chains=2, draws=500)
-        prior = pm.sample_prior_predictive(1000, random_seed=1).prior
+        idata = sample(model, chains=2, draws=1500)
+        prior = pm.sample_prior_predictive(3000, random_seed=1).prior
     assert idata.sample_stats["diverging"].sum() <= 2
     logs = np.log(idata.posterior["kappa"].to_numpy())
     assert logs.mean() == pytest.approx(1, abs=0.05) and logs.std() == pytest.approx(0.3, abs=0.04)

@@ -18,10 +18,11 @@ from pm_sysinfo.core.kernel import scalar_kernel
 from pm_sysinfo.core.native import helper, hot
 from pm_sysinfo.manifolds.kernels.matrices import eigh_or_nan
 
+# The hyperbola bends by 0.5: at 0.6, large concentrations lose two more digits.
 _STEP = 5.6 / 64
 _TIMES = _STEP * (np.arange(64) + 0.5)
-_PATH = 1j * np.sinh(_TIMES) - 0.6 * (np.cosh(_TIMES) - 1)
-_VELOCITY = 1j * np.cosh(_TIMES) - 0.6 * np.sinh(_TIMES)
+_PATH = 1j * np.sinh(_TIMES) - 0.5 * (np.cosh(_TIMES) - 1)
+_VELOCITY = 1j * np.cosh(_TIMES) - 0.5 * np.sinh(_TIMES)
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(40)
 
 
