@@ -31,10 +31,7 @@ def _times(x: Tensor, matrix: Array) -> Tensor:
 
 def to_matrix(q: Tensor) -> Tensor:
     """From a unit quaternion, scalar first."""
-    if backend(q) is not np:
-        return reshape_last(_times(flatten(q[..., :, None] * q[..., None, :], (4, 4)), _FORMS.T), 1, (3, 3))
-    columns = np.ascontiguousarray(q.reshape(-1, 4).T)  # NumPy is slow along a short last axis.
-    return ((columns[:, None] * columns).reshape(16, -1).T @ _FORMS.T).reshape(*q.shape[:-1], 3, 3)
+    return reshape_last(_times(flatten(q[..., :, None] * q[..., None, :], (4, 4)), _FORMS.T), 1, (3, 3))
 
 
 def quaternion_form(matrix: Tensor) -> Tensor:
@@ -68,7 +65,8 @@ class Rotations(Space):
         return polar(x, 1)
 
     def uniform(self, rng: np.random.Generator, batch: tuple[int, ...]) -> Array:
-        return to_matrix(unit(rng.standard_normal((*batch, 4))))
+        quaternions = rng.standard_normal((*batch, 4)).reshape(-1, 4)
+        return Rotation.from_quat(quaternions, scalar_first=True).as_matrix().reshape(*batch, 3, 3)
 
     def log(self, base: Array, x: Array) -> Array:
         """The rotation vector of base'x."""
