@@ -17,6 +17,12 @@ def fits(shape: Shape, expected: Shape) -> bool:
     )
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """Whether ``shape`` broadcasts to ``target`` without enlarging it."""
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(a == 1 or fits((a,), (b,)) for a, b in pairs)
+
+
 def check_finite(value: Tensor, name: str) -> None:
     if (numbers := current_value(value)) is not None and (bad := ~np.isfinite(numbers)).any():
         raise ValueError(f"{name} must be finite, but is {numbers[bad][0]}{first_index(bad)}.")

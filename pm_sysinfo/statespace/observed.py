@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pm_sysinfo.core.arrays import Array, Shape, Tensor, as_tensor, backend, current_shape, join
-from pm_sysinfo.core.checks import check_finite, fits
+from pm_sysinfo.core.checks import broadcasts_to, check_finite, fits
 from pm_sysinfo.core.gaps import with_gaps
 from pm_sysinfo.statespace.arguments import known
 from pm_sysinfo.statespace.system import CORE_AXES, TIMED, Arrays, LinearSystem
@@ -73,9 +73,7 @@ def line_up(system: LinearSystem, shape: Shape, layout: Layout, inputs: Any) -> 
             "Data are (time,) or (..., time, series); a batch of single series is (batch, time, 1)."
         )
     own = system.batch_shape
-    if len(own) > len(batch) or not all(
-        a == 1 or fits((a,), (b,)) for a, b in zip(own[::-1], batch[::-1], strict=False)
-    ):
+    if not broadcasts_to(own, tuple(batch)):
         raise ValueError(
             f"The system has batch shape {own}, but data of shape {shape} have {tuple(batch)}. "
             "If that axis of the system is time, list the argument in time_varying."

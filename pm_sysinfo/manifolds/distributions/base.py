@@ -19,7 +19,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from scipy.spatial.transform import Rotation
 
 from pm_sysinfo.core.arrays import Array, Tensor, as_tensor, current_shape, current_value, is_symbolic
-from pm_sysinfo.core.checks import fits
+from pm_sysinfo.core.checks import broadcasts_to, fits
 from pm_sysinfo.core.drawing import NumpyRandomVariable
 from pm_sysinfo.core.gaps import clean_on_assignment, with_gaps
 from pm_sysinfo.core.space import Space, space_drawn_by, space_of
@@ -85,8 +85,7 @@ class ManifoldDistribution(Continuous):
                 cleaned = clean(numbers)
                 observed = observed if is_symbolic(observed) else pt.as_tensor(cleaned, name=name)
             own, shape = current_shape(variable), current_shape(observed)
-            pairs = zip(own[::-1], shape[::-1], strict=False)
-            if len(own) > len(shape) or not all(a == 1 or fits((a,), (b,)) for a, b in pairs):
+            if not broadcasts_to(own, shape):
                 raise ValueError(f"The parameters of {name} give shape {own}, but its data have shape {shape}.")
         if dims is not None and all(dim in model.dim_lengths for dim in dims) and kwargs.get("size") is None:
             kwargs.setdefault("shape", shape_from_dims(dims, model))
