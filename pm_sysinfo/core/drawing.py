@@ -40,8 +40,15 @@ def _call_back(graph: Any, node: Apply) -> list[Any]:
 optdb.register("pm_sysinfo_numpy_draws", dfs_rewriter(_call_back), "numba", position=49.07)
 
 
-@numba_funcify.register(_Callback)
-def _to_numba(op: _Callback, node: Apply, **_: Any) -> Any:
+def _to_numba(op: Op, node: Apply, **_: Any) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Numba will use object mode")  # It warns of accidents; this is none.
         return generate_fallback_impl(op, node)
+
+
+def runs_in_python(kind: type[Op]) -> None:
+    """Have compiled graphs call this Op's ``perform``."""
+    numba_funcify.register(kind)(_to_numba)
+
+
+runs_in_python(_Callback)

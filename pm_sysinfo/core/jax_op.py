@@ -12,6 +12,7 @@ from pytensor.gradient import NullType, disconnected_type
 from pytensor.graph import FunctionGraph
 from pytensor.link.jax.dispatch import jax_funcify
 
+from pm_sysinfo.core.callback import Address
 from pm_sysinfo.core.op import KernelOp
 
 
@@ -63,3 +64,8 @@ def _to_jax(op: KernelOp, **_: Any) -> Callable[..., Any]:
     function = jax.custom_vjp(lambda *inputs: _call(op, *inputs))
     function.defvjp(forward, backward, symbolic_zeros=True)
     return function if len(op.cores) > 1 else lambda *inputs: function(*inputs)[0]
+
+
+@jax_funcify.register(Address)
+def _address_to_jax(op: Address, **_: Any) -> Callable[[], Any]:
+    return partial(op.callback.address, symbolic=False)

@@ -56,6 +56,7 @@ _COMMON = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "no_cfunc_wr
 _INNER = _COMMON | {"no_cpython_wrapper": True, "pipeline_class": _CompactCompiler}
 _OPTIONS: dict[str, dict[str, Any]] = {
     "kernel": _COMMON | {"nogil": True},
+    "routine": _INNER,
     "hot": _INNER | {"_nrt": False},
     "long": _COMMON | {"no_cpython_wrapper": True, "_nrt": False, "fastmath": {"contract", "nsz", "reassoc"}},
 }
@@ -147,6 +148,11 @@ def _by_name[F: Callable[..., Any]](function: F, kind: str) -> F:
 def helper[F: Callable[..., Any]](function: F) -> F:
     """Mark a function that a kernel calls to allocate arrays. It is copied into its callers."""
     return cast(F, numba.njit(function, **_INNER))
+
+
+def routine[F: Callable[..., Any]](function: F) -> F:
+    """Like `helper`, but compiled once and called by name. Pass every argument, by position."""
+    return _by_name(function, "routine")
 
 
 def inlined[F: Callable[..., Any]](function: F) -> F:

@@ -1,0 +1,105 @@
+"""What the observed variables of this package share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.abstract import _logprob
+from pytensor.gradient import grad_undefined
+from pytensor.graph import Apply, Constant, Op
+
+from pm_sysinfo.core.arrays import Array, Tensor, is_symbolic
+from pm_sysinfo.core.drawing import NumpyRandomVariable, runs_in_python
+from pm_sysinfo.core.gaps import as_observed
+
+MOST_SIMULATED = 10**8
+
+
+class SummaryRV(NumpyRandomVariable):
+    """A vector of summaries for each study. ``design`` holds all that is fixed, and is compared by identity.
+
+    A subclass sets ``name`` and ``signature``, and defines the four methods that raise here.
+    """
+
+    __props__ = (*NumpyRandomVariable.__props__, "design")
+    dtype = "float64"
+
+    def __init__(self, design: Any, **kwargs: Any) -> None:
+        self.design = design
+        super().__init__(**kwargs)
+
+    def length(self) -> int:
+        """How many summaries a study has."""
+        raise NotImplementedError
+
+    def simulate(self, rng: np.random.Generator, *parameters: Array) -> Array:
+        """The summaries of new raw data for one study, whose parameters have no batch axes."""
+        raise NotImplementedError
+
+    def log_likelihood(self, value: Tensor, *parameters: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def distance(self, value: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """For each study, nD and the number of free statistics. 2nD is about χ² with that many degrees."""
+        raise NotImplementedError
+
+    def _supp_shape_from_params(self, parameters: Any, param_shapes: Any = None) -> tuple[int]:
+        return (self.length(),)
+
+    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> Array:
+        *parameters, size = arguments
+        splits = [np.ndim(p) - core for p, core in zip(parameters, self.ndims_params, strict=True)]
+        pairs = list(zip(map(np.asarray, parameters), splits, strict=True))
+        batch = np.broadcast_shapes(*(p.shape[:k] for p, k in pairs)) if size is None else tuple(size)
+        wide = [np.broadcast_to(p, batch + p.shape[k:]) for p, k in pairs]
+        rows = [self.simulate(rng, *(p[entry] for p in wide)) for entry in np.ndindex(batch)]
+        return np.reshape(rows, (*batch, self.length()))
+
+
+@_logprob.register(SummaryRV)
+def _logp(op: SummaryRV, values: list[Any], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
+    return pt.as_tensor(op.log_likelihood(values[0], *parameters))
+
+
+def sample_size(n: Any) -> int:
+    """How many raw values to simulate for a study of size ``n``."""
+    if n > MOST_SIMULATED:
+        raise ValueError(f"Prediction simulates the raw data, so n must be at most {MOST_SIMULATED:,}, not {n:g}.")
+    return max(1, round(float(n)))
+
+
+def prepared(function: Callable[..., Sequence[Array]], ndims: Sequence[int], *values: Tensor) -> list[Any]:
+    """The float arrays, of ``ndims`` axes, that ``function`` makes from ``values``, as variables with no gradient.
+
+    It runs now if the values are constants, and otherwise in the graph, each time that they change.
+    """
+    if all(isinstance(value, Constant) or not is_symbolic(value) for value in values):
+        arrays = function(*(np.asarray(value.data if is_symbolic(value) else value, float) for value in values))
+        return [as_observed(np.asarray(array, dtype=float)) for array in arrays]
+    return list(_Prepare(function, tuple(ndims)).make_node(*map(pt.as_tensor, values)).outputs)
+
+
+class _Prepare(Op):
+    __props__ = ("function", "ndims")
+
+    def __init__(self, function: Callable[..., Sequence[Array]], ndims: tuple[int, ...]) -> None:
+        self.function, self.ndims = function, ndims
+        self.last: tuple[Any, list[Array]] = (None, [])
+
+    def make_node(self, *values: Any) -> Apply:
+        return Apply(self, values, [pt.tensor(dtype="float64", shape=(None,) * ndim) for ndim in self.ndims])
+
+    def perform(self, node: Apply, inputs: list[Any], storage: list[list[Any]]) -> None:
+        arrays = [np.asarray(x, dtype=float) for x in inputs]
+        key, (known, results) = [(x.shape, x.tobytes()) for x in arrays], self.last
+        if key != known:
+            self.last = _, results = key, [np.asarray(x, dtype=float) for x in self.function(*arrays)]
+        for cell, result in zip(storage, results, strict=True):
+            cell[0] = result.copy()
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        return [grad_undefined(self, i, x, "Summaries are data, not parameters.") for i, x in enumerate(inputs)]
+
+
+runs_in_python(_Prepare)
