@@ -1,0 +1,1 @@
+"""Likelihoods for Markov series of which only some averages are known."""

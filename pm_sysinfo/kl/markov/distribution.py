@@ -1,0 +1,162 @@
+"""`MarkovKLLikelihood`: averages over a Markov series as an observed PyMC variable."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from pm_sysinfo.core.arrays import Array, Tensor, as_tensor, current_shape, current_value
+from pm_sysinfo.core.checks import broadcasts_to, check_count, check_finite, first_index
+from pm_sysinfo.core.op import apply
+from pm_sysinfo.core.roles import Role, role_of
+from pm_sysinfo.kl.markov.frame import make_frame, make_shortcut
+from pm_sysinfo.kl.markov.likelihood import UNSOLVED, log_likelihood, reference_likelihood
+from pm_sysinfo.kl.markov.reduction import IMPOSSIBLE
+from pm_sysinfo.kl.markov.reference import into_support
+from pm_sysinfo.kl.markov.transition import Transition, read_transition
+from pm_sysinfo.kl.statistic import Statistic
+from pm_sysinfo.kl.variable import SummaryRV, prepared, sample_size
+
+METHODS = ("saddlepoint", "large_deviation")
+
+
+@dataclass(eq=False)
+class Design:
+    """All that is fixed. Simulated series begin at ``start``, and their first ``burn_in`` values are dropped."""
+
+    transition: Transition
+    prefactor: bool
+    parameters: int
+    start: float = 0.0
+    burn_in: int = 0
+
+    def __post_init__(self) -> None:
+        self.last: tuple[Any, list[Array]] = None, []
+
+    def prepare(self, n: Array, observed: Array) -> list[Array]:
+        """The fields of `Frame` and `Shortcut`, with the batch axes of ``observed``."""
+        n, observed = np.broadcast_to(n, observed.shape[:-1]).astype(float), observed.astype(float)
+        key, (known, arrays) = (n.shape, n.tobytes(), observed.tobytes()), self.last
+        if key != known:
+            check_finite(observed, "observed")
+            if (bad := ~(np.isfinite(n) & (n >= 1))).any():
+                raise ValueError(f"n must be a finite number, at least 1, but is {n[bad][0]:g}{first_index(bad)}.")
+            entries = [self._prepare_one(entry, n[entry], observed[entry]) for entry in np.ndindex(n.shape)]
+            arrays = [np.reshape(field, n.shape + np.shape(field[0])) for field in zip(*entries, strict=True)]
+            self.last = key, arrays
+        return arrays
+
+    def _prepare_one(self, entry: tuple[int, ...], n: float, observed: Array) -> tuple[Any, ...]:
+        transition = self.transition
+        try:
+            frame = make_frame(transition.statistic, transition.axis, n, observed)
+            fixed = self.prefactor, transition.addresses(symbolic=False), transition.axis
+            (value,) = reference_likelihood(np.zeros(self.parameters), *fixed, *frame)
+            if value == UNSOLVED:
+                raise ValueError(f"{IMPOSSIBLE}, or they are at the very limit of what is possible.")
+        except ValueError as error:
+            raise ValueError(f"Series {list(entry)}: {error}" if entry else str(error)) from None
+        return *frame, *make_shortcut(transition.statistic, transition.axis, frame, float(value))
+
+
+class MarkovRV(SummaryRV):
+    name = "markov_kl"
+    signature = "(p),()->(k)"
+    _print_name = ("MarkovKLLikelihood", "\\operatorname{MarkovKLLikelihood}")
+    design: Design
+
+    def length(self) -> int:
+        return self.design.transition.statistic.size
+
+    def simulate(self, rng: np.random.Generator, *parameters: Array) -> Array:
+        (theta, n), design = parameters, self.design
+        n, order = sample_size(n), len(design.transition.lags)
+        path = design.transition.path(rng, theta, design.start, design.burn_in + order + n)
+        windows = (path[len(path) - n - lag : len(path) - lag] for lag in range(order + 1))
+        return design.transition.statistic(*windows).mean(0)
+
+    def log_likelihood(self, value: Tensor, *parameters: Tensor) -> Tensor:
+        return self._evaluate(self.design, value, *parameters)[0]
+
+    def distance(self, value: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        minus, whitening = self._evaluate(replace(self.design, prefactor=False), value, *parameters)
+        return -minus, pt.neq(whitening, 0).any(-1).sum(-1)
+
+    @staticmethod
+    def _evaluate(design: Design, value: Tensor, theta: Tensor, n: Tensor) -> tuple[Tensor, Tensor]:
+        cores = log_likelihood.input_cores[4:]
+        arrays = prepared(design.prepare, [value.ndim - 1 + len(core) for core in cores], n, value)
+        fixed = float(design.prefactor), design.transition.addresses(symbolic=True), design.transition.axis
+        return apply(log_likelihood, theta, *fixed, *arrays)[0], arrays[2]
+
+
+@role_of.register(MarkovRV)
+def _role(op: MarkovRV, usual: Role) -> Role:
+    if op.design.prefactor:
+        caveat = "{name} is a saddlepoint density of statistics, less edge terms: compare only with the same ones."
+    else:
+        caveat = "{name} is exp(-nD) without its prefactor, and no density: the evidence is off by about log n a term."
+    return replace(usual, exact=False, caveat=caveat)
+
+
+def MarkovKLLikelihood(
+    name: str,
+    transition: Callable[..., Any],
+    *,
+    statistic: Callable[..., Any],
+    order: int,
+    n: Any,
+    observed: Any,
+    method: str = "saddlepoint",
+    dims: Any = None,
+) -> Any:
+    """The likelihood of a stationary Markov series of which only the means of some functions are known.
+
+    It is exp(-nD), where D = max over λ of λ·observed - log ρ(λ), and ρ is the largest eigenvalue of the kernel
+    p(x | lags) exp(λ·statistic(x, lags)). With a sufficient statistic, the posterior is that of the whole
+    series, up to terms from its two ends.
+
+    Parameters
+    ----------
+    transition : function of ``order`` lags, the most recent first
+        Gives a scalar ``.dist()``, and may use model variables. A discrete one gets whole lags, which can index.
+    statistic : function of x and the lags
+        Lists k expressions. Combinations such as x² - lag², which only tell of the ends, are projected out.
+    order : 1 or 2
+    n : number, array or pm.Data
+        How many transitions were averaged. It need not be whole.
+    observed : array or pm.Data, shaped (..., k)
+        The means. Leading axes are independent series with the same transition.
+    method : "saddlepoint" or "large_deviation"
+        The first adds -½ log det(2π ∇² log ρ / n), which makes it a density of the means, less any that equal
+        a combination of earlier ones up to edge terms.
+
+    Notes
+    -----
+    The grid is refined until two agree to 0.01 nats, or 2e-7 n if that is more, plus 1% of nD·min(D, 1). If none
+    do, the log likelihood is -inf. Predictions simulate the series, after a burn-in from the data's mean.
+    """
+    model = pm.modelcontext(None)
+    check_count(order, "order", 1, 2)
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
+    traced = Statistic(statistic, order)
+    n, observed = as_tensor(n, "n"), as_tensor(observed, "observed")
+    shape = current_shape(observed)
+    if shape[-1:] != (traced.size,):
+        raise ValueError(f"statistic lists {traced.size} function(s), but observed has the shape {shape}.")
+    if not broadcasts_to(current_shape(n), shape[:-1]):
+        raise ValueError(f"n has the shape {current_shape(n)}, but observed holds {shape[:-1] or 'one'} series.")
+    if (count := current_value(n)) is None or (means := current_value(observed)) is None:
+        raise ValueError("n and observed must be numbers or pm.Data, not random variables.")
+
+    step, theta = read_transition(transition, order, traced, model)
+    design = Design(step, method == "saddlepoint", current_shape(theta)[0])
+    ellipsoid = design.prepare(count, means)[4].reshape(-1, order + 1, order + 2)
+    design.start = float(into_support(step.axis, np.mean(-ellipsoid[:, 0, 0] / ellipsoid[:, 0, 1])))
+    design.burn_in = int(1000 + 20 * np.max(ellipsoid[:, -1, -1] / ellipsoid[:, 0, 1]) ** 2)
+    size = tuple(pt.as_tensor(observed).shape)[:-1] or None
+    return model.register_rv(MarkovRV(design)(theta, n, size=size), name, observed=observed, dims=dims)
