@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomSymbolicDistRV
 from pymc.distributions.distribution import SymbolicRandomVariable, support_point
-from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob import transforms
 from pymc.logprob.abstract import _logprob
@@ -81,10 +81,7 @@ class Family:
     def _trace(self) -> None:
         x, points, parameters = pt.dscalar("x"), pt.dvector("x"), pt.dvector("parameters")
         value = x.astype("int64") if self.discrete else x
-        if isinstance(self.op, CustomSymbolicDistRV) and not self.op.inline_logprob:
-            density = _logprob(self.op, [value], None, *self.arguments)
-        else:
-            density = pm.logp(self.variable, value, warn_rvs=False)
+        density = pm.logp(self.variable, value, warn_rvs=False)
         try:
             rows = [support_point(self.variable), density]
         except NotImplementedError:
@@ -194,25 +191,30 @@ def declared_support(variable: Any, parameters: list[Any]) -> tuple[Any, Any] | 
 def _rebuild(op: Any, parameters: list[Any]) -> Any:
     """One draw of ``op``, which may have been made for a batch."""
     if isinstance(op, CustomSymbolicDistRV):
-        return _unbatched(op.inner_outputs[0], dict(zip(op.inner_inputs[1:], parameters, strict=False)))
+
+        def graph(*inputs: Any) -> Any:
+            return _resized(op.inner_outputs[0], inputs[-1], dict(zip(op.inner_inputs[1:], inputs[:-1], strict=False)))
+
+        logp = None if op.inline_logprob else lambda x, *inputs: _logprob(op, [x], None, *inputs)
+        return pm.CustomDist.dist(*parameters, dist=graph, logp=logp)
     if isinstance(op, SymbolicRandomVariable):
         return op.rebuild_rv(*parameters)
     return op.make_node(pt.random.shared_rng(seed=None), None, *parameters).default_output()
 
 
-def _unbatched(variable: Any, done: dict[Any, Any]) -> Any:
+def _resized(variable: Any, size: Any, done: dict[Any, Any]) -> Any:
+    """The graph of a `CustomDist` again, for scalar parameters and ``size`` draws."""
     if variable not in done:
-        node = variable.owner
-        if node is None:
+        op = variable.owner and variable.owner.op
+        if op is None:
             done[variable] = pt.constant(np.squeeze(variable.data))
-        elif isinstance(node.op, Alloc | SpecifyShape) or (
-            isinstance(node.op, DimShuffle) and not node.op.is_transpose
-        ):
-            done[variable] = _unbatched(node.inputs[0], done)
-        elif isinstance(node.op, RandomVariable | SymbolicRandomVariable) and getattr(node.op, "signature", None):
-            done[variable] = _rebuild(node.op, [_unbatched(v, done) for v in node.op.dist_params(node)])
-        elif isinstance(node.op, Elemwise) or variable.ndim == 0:
-            done[variable] = node.op(*(_unbatched(v, done) for v in node.inputs))
+        elif isinstance(op, Alloc | SpecifyShape) or (isinstance(op, DimShuffle) and not op.is_transpose):
+            done[variable] = _resized(variable.owner.inputs[0], size, done)
+        elif isinstance(op, RandomVariable | SymbolicRandomVariable) and getattr(op, "signature", None):
+            one = _rebuild(op, [_resized(v, None, done) for v in op.dist_params(variable.owner)])
+            done[variable] = one if rv_size_is_none(size) else change_dist_size(one, size)
+        elif isinstance(op, Elemwise) or variable.ndim == 0:
+            done[variable] = op(*(_resized(v, size, done) for v in variable.owner.inputs))
         else:
-            raise ValueError(f"A CustomDist that uses {node.op} cannot be handled. Give it logp= and random= instead.")
+            raise ValueError(f"A CustomDist whose graph uses {op} cannot be handled. Give it logp and random instead.")
     return done[variable]

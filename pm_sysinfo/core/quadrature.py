@@ -69,10 +69,18 @@ def log_mass(store: Store, mesh: Array) -> float:
 def extended(store: Store, mesh: Array, kept: int, first: int) -> Array:
     """The first ``kept`` panels of ``mesh``, and all that were placed from ``first`` on, now evaluated."""
     evaluate(store)
-    joined = np.empty(kept + store.state[0] - first, np.int64)
-    for k in range(len(joined)):
-        joined[k] = mesh[k] if k < kept else first + k - kept
-    return joined
+    both = np.empty(kept + store.state[0] - first, np.int64)
+    for k in range(len(both)):
+        both[k] = mesh[k] if k < kept else first + k - kept
+    return both
+
+
+@routine
+def joined(first: Array, second: Array) -> Array:
+    both = np.empty(len(first) + len(second), np.int64)
+    for k in range(len(both)):
+        both[k] = first[k] if k < len(first) else second[k - len(first)]
+    return both
 
 
 @routine

@@ -36,7 +36,7 @@ from pm_sysinfo.core.panels import (
     to_x,
     total_up,
 )
-from pm_sysinfo.core.quadrature import extended, log_mass, resolved
+from pm_sysinfo.core.quadrature import extended, joined, log_mass, resolved
 
 FARTHEST, _LARGEST_COUNT, _NEAREST = 1e150, 2.0**51, 1e-300  # Squares must not overflow, nor halves round.
 _SEARCHES = 4
@@ -65,14 +65,11 @@ def survey(store: Store, landmarks: Array) -> Array:
         weight += math.exp(store.theta[piece, LOG_WEIGHT])
         if not offset < np.inf:
             fail(store)
-        joined = np.empty(len(whole) + len(mesh), np.int64)
-        for k in range(len(joined)):
-            joined[k] = whole[k] if k < len(whole) else mesh[k - len(whole)]
         for p in mesh:
             store.panels[p, MASS] += offset
             for i in range(NODES):
                 store.nodes[p, LOG, i] += offset
-        whole = joined
+        whole = joined(whole, mesh)
     if not abs(weight - 1) < 1e-6:
         fail(store)
     return whole

@@ -1,0 +1,217 @@
+"""The dual of the projection on fixed nodes, by Newton's method.
+
+Node i has the log weight ℓᵢ and the statistics zᵢ, and lies in a cell that holds m_c of the points. The sum of z
+over all points, plus any noise, has the cumulant function
+
+    K(λ) = Σ_c m_c log Σ_{i in c} exp(ℓᵢ + λ·zᵢ) + Σ_j [½ v_j λ_j² + log(sinh(a_j λ_j) / a_j λ_j)],
+
+where the noise is Gaussian with variances v, and uniform within ±a. Its minimum is −nD.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.core.native import inlined, routine
+
+_MOST_STEPS, _COOLING = 40, 4.0
+
+
+class Nodes(NamedTuple):
+    logs: Array  # (m,)
+    z: Array  # (k, m)
+    cell: Array  # (m,) integers
+    counts: Array  # (cells,)
+    noise: Array  # (2, k): the variances v, and the half-widths a
+
+
+class Tilt(NamedTuple):
+    """The nodes under the multipliers λ. Moments are those of the sum, with its Gaussian noise."""
+
+    multipliers: Array  # (k,)
+    weights: Array  # (m,): the expected number of points at each node
+    centred: Array  # (k, m): z less its mean in the cell
+    mean: Array  # (k,)
+    cov: Array  # (k, k)
+    cumulant: Array  # (2,): K without the uniform noise, and with it
+
+
+@routine
+def untilted(nodes: Nodes) -> Tilt:
+    k, m = nodes.z.shape
+    return Tilt(np.zeros(k), np.zeros(m), np.zeros((k, m)), np.zeros(k), np.zeros((k, k)), np.zeros(2))
+
+
+@routine
+def cholesky(matrix: Array) -> float:
+    """Overwrite the lower triangle with the factor, and return the log determinant: NaN if it is singular."""
+    total = 0.0
+    for j in range(len(matrix)):
+        for i in range(j, len(matrix)):
+            value = matrix[i, j]
+            for k in range(j):
+                value -= matrix[i, k] * matrix[j, k]
+            if i == j and not value > 1e-13 * matrix[j, j]:
+                return np.nan
+            matrix[i, j] = math.sqrt(value) if i == j else value / matrix[j, j]
+        total += 2 * math.log(matrix[j, j])
+    return total
+
+
+@routine
+def solve(factor: Array, x: Array) -> None:
+    """Overwrite ``x`` with (LLᵀ)⁻¹x."""
+    for i in range(len(x)):
+        for k in range(i):
+            x[i] -= factor[i, k] * x[k]
+        x[i] /= factor[i, i]
+    for i in range(len(x) - 1, -1, -1):
+        for k in range(i + 1, len(x)):
+            x[i] -= factor[k, i] * x[k]
+        x[i] /= factor[i, i]
+
+
+@inlined
+def _uniform(half: float, multiplier: float) -> tuple[float, float, float]:
+    """The cumulant function of uniform noise, and its two derivatives."""
+    t = half * multiplier
+    if abs(t) < 1e-2:
+        return t * t / 6 * (1 - t * t / 30), half * t / 3 * (1 - t * t / 15), half * half / 3 * (1 - t * t / 5)
+    decay = math.exp(-2 * abs(t))
+    value = abs(t) + math.log((1 - decay) / (2 * abs(t)))
+    return value, half * (1 / math.tanh(t) - 1 / t), half * half * (1 / (t * t) - 4 * decay / (1 - decay) ** 2)
+
+
+@routine
+def reweigh(nodes: Nodes, tilt: Tilt, coldness: float) -> float:
+    """Fill ``tilt`` from its multipliers and return K. The log weights are multiplied by ``coldness``."""
+    logs, z, cell, counts, noise = nodes
+    multipliers, weights, centred, mean, cov, cumulant = tilt
+    sums = np.zeros((len(counts), 2 + len(z)))  # each cell's peak, total and mean
+    for c in range(len(counts)):
+        sums[c, 0] = -np.inf
+    for i in range(len(logs)):
+        exponent = coldness * logs[i]
+        for j in range(len(z)):
+            exponent += multipliers[j] * z[j, i]
+        weights[i], sums[cell[i], 0] = exponent, max(sums[cell[i], 0], exponent)
+    for i in range(len(logs)):
+        drop = weights[i] - sums[cell[i], 0]
+        weights[i] = math.exp(drop) if drop > -600 else 0.0
+        sums[cell[i], 1] += weights[i]
+        for j in range(len(z)):
+            sums[cell[i], 2 + j] += weights[i] * z[j, i]
+    cumulant[0], uniform = 0.0, 0.0
+    for j in range(len(z)):
+        mean[j] = noise[0, j] * multipliers[j]
+        cumulant[0] += mean[j] * multipliers[j] / 2
+        uniform += _uniform(noise[1, j], multipliers[j])[0]
+    for c in range(len(counts)):
+        if counts[c]:
+            cumulant[0] += counts[c] * (sums[c, 0] + math.log(sums[c, 1]))
+            for j in range(len(z)):
+                sums[c, 2 + j] /= sums[c, 1]
+                mean[j] += counts[c] * sums[c, 2 + j]
+        sums[c, 1] = counts[c] / sums[c, 1] if counts[c] else 0.0
+    for i in range(len(logs)):
+        weights[i] *= sums[cell[i], 1]
+        for j in range(len(z)):
+            centred[j, i] = z[j, i] - sums[cell[i], 2 + j]
+    for j in range(len(z)):
+        for k in range(j + 1):
+            total = noise[0, j] if j == k else 0.0
+            for i in range(len(logs)):
+                total += weights[i] * centred[j, i] * centred[k, i]
+            cov[j, k] = cov[k, j] = total
+    cumulant[1] = cumulant[0] + uniform
+    return cumulant[1]
+
+
+@routine
+def curvature(nodes: Nodes, tilt: Tilt) -> tuple[Array, bool]:
+    """The Cholesky factor of K'', and whether there is one."""
+    factor = tilt.cov.copy()
+    for j in range(len(factor)):
+        factor[j, j] += _uniform(nodes.noise[1, j], tilt.multipliers[j])[2]
+    return factor, abs(cholesky(factor)) < np.inf
+
+
+@routine
+def _descend(nodes: Nodes, tilt: Tilt, coldness: float, tolerance: float) -> bool:
+    """Minimise K from the multipliers in ``tilt``, until each point has less than ``tolerance`` to gain."""
+    multipliers, n = tilt.multipliers, 0.0
+    for count in nodes.counts:
+        n += count
+    value, slope, step = reweigh(nodes, tilt, coldness), multipliers.copy(), multipliers.copy()
+    for _ in range(_MOST_STEPS):
+        factor, regular = curvature(nodes, tilt)
+        if not (regular and abs(value) < np.inf):
+            return False
+        size, gain = abs(value) / n, 0.0
+        for j in range(len(step)):
+            step[j] = slope[j] = -tilt.mean[j] - _uniform(nodes.noise[1, j], multipliers[j])[1]
+            size += abs(multipliers[j])
+        solve(factor, step)
+        for j in range(len(step)):
+            gain += step[j] * slope[j]
+        if gain < n * (tolerance + (1e-14 * size) ** 2):
+            return True
+        length, taken, before = _longest_step(nodes, tilt, coldness, step, gain), 0.0, value
+        for _ in range(30):
+            for j in range(len(step)):
+                multipliers[j] += (length - taken) * step[j]
+            value, taken = reweigh(nodes, tilt, coldness), length
+            if value <= before - length * gain / 10 + 1e-14 * n * (1 + size):
+                break
+            length /= 3
+    return False
+
+
+@routine
+def _longest_step(nodes: Nodes, tilt: Tilt, coldness: float, step: Array, gain: float) -> float:
+    """Stop before a far node, too light for the curvature to show, outweighs all that there is to gain."""
+    length, heaviest = 1.0, np.zeros(len(nodes.counts), np.int64) - 1
+    for i in range(len(nodes.logs)):
+        c = nodes.cell[i]
+        if tilt.weights[i] > 0 and (heaviest[c] < 0 or tilt.weights[i] > tilt.weights[heaviest[c]]):
+            heaviest[c] = i
+    for i in range(len(nodes.logs)):
+        rise, top = 0.0, heaviest[nodes.cell[i]]
+        for j in range(len(step)):
+            rise += step[j] * tilt.centred[j, i]
+        if length * rise > 2 and top >= 0:
+            below = coldness * (nodes.logs[top] - nodes.logs[i])
+            for j in range(len(step)):
+                below += tilt.multipliers[j] * (nodes.z[j, top] - nodes.z[j, i])
+            if below < 50 + length * rise:
+                length = min(length, max(2.0, below + math.log(gain / (rise * tilt.weights[top]))) / rise)
+    return length
+
+
+@routine
+def minimise(nodes: Nodes, tilt: Tilt) -> bool:
+    """Find the multipliers, starting from those in ``tilt``. Returns whether it converged."""
+    if _descend(nodes, tilt, 1.0, 1e-20):
+        return True
+    # The law is far from the data, so a few nodes have all the weight. Flatten it, and sharpen it in stages.
+    peak, nearest, shortest = -np.inf, 0, np.inf
+    for i in range(len(nodes.logs)):
+        distance = 0.0
+        for j in range(len(nodes.z)):
+            distance += nodes.z[j, i] ** 2
+        peak = max(peak, nodes.logs[i])
+        if distance < shortest and nodes.logs[i] > -np.inf:
+            nearest, shortest = i, distance
+    coldness = 1 / (10 + peak - nodes.logs[nearest])
+    for j in range(len(nodes.z)):
+        tilt.multipliers[j] = 0.0
+    while coldness > 1e-13 and _descend(nodes, tilt, coldness, 1e-3 if coldness < 1 else 1e-20):
+        if coldness == 1:
+            return True
+        colder = min(1.0, coldness * _COOLING)
+        for j in range(len(nodes.z)):
+            tilt.multipliers[j] *= colder / coldness
+        coldness = colder
+    return False
