@@ -1,10 +1,12 @@
 from . import inference as inference
+from . import kl as kl
 from . import manifolds as manifolds
 from . import statespace as statespace
 from .inference import compare_inference as compare_inference
 from .inference import fit as fit
 from .inference import free_energy as free_energy
 from .inference import log_evidence as log_evidence
+from .kl import KLLikelihood as KLLikelihood
 from .manifolds import Bingham as Bingham
 from .manifolds import ComplexWatson as ComplexWatson
 from .manifolds import Kent as Kent
