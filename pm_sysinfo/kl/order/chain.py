@@ -59,7 +59,9 @@ def _narrow(event: Event, discrete: bool) -> tuple[float, float]:
 
     if discrete and low <= high:
         low, high = search(math.ceil(low), 1), search(math.floor(high), -1) if high < math.inf else high
-    if not (low < high + inset and event.floor < event.ceiling):
+    # Intervals that only touch leave no room, whatever rounding says.
+    hair = min(min(1e-6 * (b - a), 1e-14 * (slope + 1 / slope) * (abs(a) + abs(b))) for slope, a, b in event.lines)
+    if not ((low <= high if discrete else low + hair < high) and event.floor + hair < event.ceiling):
         raise Contradiction
     event.low, event.high = low - inset, high + inset
     top = min(b for *_, b in event.lines)

@@ -23,7 +23,7 @@ LINES, BREAKS, COLUMNS = 8, 10, 12
 # A BAND is a quantile in an interval. A LINE is an unrounded one, and gives a density.
 FIXED, FREE, PLACED, BAND, LINE = range(5)
 
-SMOOTH = 6  # From this power on, Gauss nodes do not notice the kink of (u' − u)₊^m.
+SMOOTH = 8  # From this power on, Gauss nodes do not notice the kink of (u' − u)₊^m.
 MOST_CELLS = 400  # An event that spans more integers than this treats a discrete law as continuous.
 
 

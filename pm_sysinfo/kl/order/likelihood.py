@@ -10,7 +10,7 @@ from pm_sysinfo.core.native import routine
 from pm_sysinfo.core.panels import Store, failed, open_store
 from pm_sysinfo.core.quadrature import finish, log_density, pull_density
 from pm_sysinfo.core.survey import survey
-from pm_sysinfo.kl.order.ladder import find, pull_span, sort_distinct, span
+from pm_sysinfo.kl.order.ladder import find, pull_ladder, pull_span, sort_distinct, span
 from pm_sysinfo.kl.order.layout import (
     COLUMNS,
     CONSTANT,
@@ -20,6 +20,7 @@ from pm_sysinfo.kl.order.layout import (
     LOW,
     OUTSIDE,
     POINTS,
+    POWER,
     SIZE,
     listed,
 )
@@ -48,24 +49,34 @@ def _integrate(store: Store, whole: Array, chain: Array) -> float:
             if used[e] == 1:
                 return -np.inf
         grid, ladder = lay_grid(store, whole, chain, events, cuts, used)
-        levels, cells = np.empty((2, len(ladder.marks))), len(ladder.masses)
+        cells = len(ladder.gradients)
         for e in range(1, count):
-            link(events, e, grid, ladder, levels, False)
+            link(grid, ladder, e, int(events[e, POWER]), False)
         # The masses add up to 1 only within the quadrature's error, which n would magnify.
         value = chain[CONSTANT] + grid.nodes[-1, MESSAGE, 0] - chain[SIZE] * span(ladder.masses, 0, cells)
         if failed(store) or not abs(value) < np.inf:
             return -np.inf
         grid.nodes[-1, POSTERIOR, 0] = 1.0
         for e in range(count - 1, 0, -1):
-            link(events, e, grid, ladder, levels, True)
+            link(grid, ladder, e, int(events[e, POWER]), True)
         # Far from the data, rounding alone is worth more than the tolerance.
         error, passes = (
-            refine(store, chain, events, grid, ladder, cuts, used, _TOLERANCE + 1e-9 * abs(value)),
+            refine(
+                store,
+                chain,
+                events,
+                grid,
+                ladder,
+                cuts,
+                used,
+                _TOLERANCE + min(1e-9 * abs(value), 1e-2) + 1e-14 * abs(value),
+            ),
             passes + 1,
         )
         for e in range(count):
             after += used[e]
-        if after == before or passes == _MOST_PASSES:
+        hopeless = passes >= 10 and error > 0.1 and value < -1e5
+        if after == before or passes == _MOST_PASSES or hopeless:
             break
     if error > 1e-5 + 1e-4 * abs(value):
         return -np.inf
@@ -85,10 +96,7 @@ def _integrate(store: Store, whole: Array, chain: Array) -> float:
             value += log
         pull_density(store, points, ones)
     pull_grid(store, events, grid, ladder)
-    for c in range(cells):
-        for j in range(store.gradient.shape[0]):
-            for k in range(store.gradient.shape[1]):
-                store.gradient[j, k] += ladder.bars[c] * ladder.gradients[c, j, k]
+    pull_ladder(store, ladder)
     return value
 
 

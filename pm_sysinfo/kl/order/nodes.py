@@ -37,11 +37,11 @@ from pm_sysinfo.kl.order.layout import (
 
 OWN, ABOVE, BELOW = range(3)  # the tracks
 # Columns of Grid.tracks. A track runs from START to END, and F is known at the marks FROM and TO.
-START, END, FROM, TO, FIRST, LAST, FORM, MASS, MISMATCH = range(9)
+START, END, FROM, TO, FIRST, LAST, FORM, MASS, MASS_BAR, MISMATCH = range(10)
 ABSENT, STILL, EVEN, CURVED = range(4)  # the forms: how F varies between the marks
-# Rows of Grid.nodes; the first four have one for each track. SHARE, WEIGHT and MESSAGE are logs. TOTAL is the
-# sum over the link that leads here, and UNCUT the same with no lower limit on L, both on one arbitrary scale.
-X, SHARE, FRACTION, FRACTION_BAR, WEIGHT, MESSAGE, TOTAL, UNCUT, POSTERIOR = 0, 3, 6, 9, 12, 13, 14, 15, 16
+# Rows of Grid.nodes; the first four have one for each track. SHARE, WEIGHT, MESSAGE and REACH are logs. REACH is
+# the mass that a node stands for, of R and of L together, and RELIANCE the result's derivative in the log of L's.
+X, SHARE, FRACTION, FRACTION_BAR, WEIGHT, MESSAGE, REACH, RELIANCE, POSTERIOR = 0, 3, 6, 9, 12, 13, 14, 15, 16
 
 LEGENDRE = np.ascontiguousarray(legendre.legvander(ABSCISSAE, NODES - 1).T)  # (degree, node)
 # [j, i] is the part of node j's weight that lies before node i.
@@ -49,13 +49,14 @@ _BEFORE = np.ascontiguousarray(
     legendre.legval(ABSCISSAE, legendre.legint(LEGENDRE * (np.arange(NODES)[:, None] + 0.5), lbnd=-1))
 )
 _HALVES = WEIGHTS / 2
+_LEAST = 1e-14  # of a fraction: where a track is unresolved, no node may lose all the mass on one side
 _LOG_HALVES = np.log(_HALVES)
 
 
 class Grid(NamedTuple):
     first: Array  # (events + 1,) where each event's panels start
     lattice: Array  # (events,) whether the panels follow the integers
-    tracks: Array  # (panels, 3, 9)
+    tracks: Array  # (panels, 3, 10)
     nodes: Array  # (panels, 17, 16)
 
 
@@ -111,9 +112,10 @@ def _trace(chain: Array, event: Array, lattice: bool, tracks: Array) -> None:
         for k in range(0, len(slivers) if kind > FREE else 0, 2):
             if slivers[k] <= min(a, b) and max(a, b) <= slivers[k + 1] and slivers[k] < middle:
                 form, a, b = EVEN, slivers[k], slivers[k + 1]
-        if t == BELOW and (kind != BAND or max(tracks[t, START], tracks[t, END]) <= event[FLOOR]):
+        if t == BELOW and kind != BAND:
             form, a, b = ABSENT, tracks[ABOVE, FROM], tracks[ABOVE, TO]
-        tracks[t, FORM], tracks[t, FROM], tracks[t, TO], tracks[t, MISMATCH] = form, a, b, 0.0
+        tracks[t, FORM], tracks[t, FROM], tracks[t, TO] = form, min(a, b), max(a, b)
+        tracks[t, MASS_BAR] = tracks[t, MISMATCH] = 0.0
 
 
 @routine
@@ -142,18 +144,19 @@ def _fill(store: Store, track: Array, nodes: Array, t: int) -> None:
         total += share
         for i in range(NODES):
             nodes[FRACTION + t, i] += share * _BEFORE[j, i]
-    peak += math.log(total)
+    log_total = math.log(total)
     for i in range(NODES):
-        nodes[SHARE + t, i] += logs[i] - peak
-        nodes[FRACTION + t, i] = min(max(nodes[FRACTION + t, i] / total, 0.0), 1.0)
-    track[MISMATCH] = min(abs(peak + math.log(abs(length)) - track[MASS]), 1.0)
+        nodes[SHARE + t, i] += (logs[i] - peak) - log_total
+        fraction = min(max(nodes[FRACTION + t, i] / total, _LEAST), 1 - _LEAST)
+        nodes[FRACTION + t, i] = fraction if length > 0 else 1 - fraction
+    track[MISMATCH] = min(abs(peak + log_total + math.log(abs(length)) - track[MASS]), 1.0)
 
 
 @routine
 def lay_grid(store: Store, whole: Array, chain: Array, events: Array, cuts: Array, used: Array) -> tuple[Grid, Ladder]:
     """The nodes for the first ``used`` of each event's ``cuts``, weighted by the law."""
     first, lattice = np.zeros(len(events) + 1, np.int64), np.zeros(len(events), np.int64)
-    tracks = np.empty((0, 3, 9))
+    tracks = np.empty((0, 3, 10))
     for e in range(len(events)):
         event, own, count = events[e], cuts[e, : used[e]], 1
         if event[KIND] != FIXED:
@@ -162,7 +165,7 @@ def lay_grid(store: Store, whole: Array, chain: Array, events: Array, cuts: Arra
             count = _panel_ends(chain, event, own, lattice[e] != 0, tracks)
         first[e + 1] = first[e] + count
     tracks, nodes, places = (
-        np.empty((first[-1], 3, 9)),
+        np.empty((first[-1], 3, 10)),
         np.zeros((first[-1], POSTERIOR + 1, NODES)),
         np.empty(6 * first[-1]),
     )
@@ -179,7 +182,7 @@ def lay_grid(store: Store, whole: Array, chain: Array, events: Array, cuts: Arra
             for t in range(3):
                 track = tracks[p, t]
                 a, b = find(ladder.marks, track[FROM]), find(ladder.marks, track[TO])
-                track[FIRST], track[LAST], track[MASS] = a, b, span(ladder.masses, min(a, b), max(a, b))
+                track[FIRST], track[LAST], track[MASS] = a, b, span(ladder.masses, a, b)
                 _fill(store, track, nodes[p], t)
             length = abs(tracks[p, ABOVE, END] - tracks[p, ABOVE, START])
             density = tracks[p, ABOVE, MASS] - math.log(length) if events[e, KIND] == LINE and length else -np.inf
@@ -199,20 +202,22 @@ def pull_grid(store: Store, events: Array, grid: Grid, ladder: Ladder) -> None:
     for e in range(len(events)):
         for p in range(grid.first[e], grid.first[e + 1] if events[e, KIND] != FIXED else 0):
             for t in range(3):
-                weighs, mass_bar, total = t == OWN or (t == ABOVE and events[e, KIND] == LINE), 0.0, 0.0
+                weighs, track, total = t == OWN or (t == ABOVE and events[e, KIND] == LINE), tracks[p, t], 0.0
                 for j in range(NODES):
                     bars[j] = nodes[p, POSTERIOR, j] if weighs else 0.0
-                    mass_bar += bars[j]
-                a, b = int(tracks[p, t, FIRST]), int(tracks[p, t, LAST])
-                if weighs:
-                    pull_span(ladder, min(a, b), max(a, b), tracks[p, t, MASS], mass_bar)
-                if tracks[p, t, FORM] != CURVED:
+                    track[MASS_BAR] += bars[j]
+                pull_span(ladder, int(track[FIRST]), int(track[LAST]), track[MASS], track[MASS_BAR])
+                if track[FORM] != CURVED:
                     continue
+                for i in range(NODES):
+                    nodes[p, FRACTION_BAR + t, i] *= (
+                        abs(nodes[p, FRACTION + t, i] - 0.5) < 0.5 - 2 * _LEAST
+                    )  # unless it was clipped
                 for j in range(NODES):
                     shares[j], inner = math.exp(nodes[p, SHARE + t, j]), 0.0
                     for i in range(NODES):
                         inner += _BEFORE[j, i] * nodes[p, FRACTION_BAR + t, i]
-                    bars[j] += shares[j] * inner
+                    bars[j] += shares[j] * (inner if track[END] > track[START] else -inner)
                     total += bars[j]
                 for j in range(NODES):
                     bars[j] -= shares[j] * total

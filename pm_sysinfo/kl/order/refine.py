@@ -5,25 +5,42 @@ import math
 import numpy as np
 
 from pm_sysinfo.core.arrays import Array
-from pm_sysinfo.core.native import inlined, routine
+from pm_sysinfo.core.native import hot, inlined, routine
 from pm_sysinfo.core.panels import ABSCISSAE, LOWER, NODES, UPPER, WEIGHTS, Store
+from pm_sysinfo.core.quadrature import log_density
 from pm_sysinfo.kl.order.ladder import Ladder, span
-from pm_sysinfo.kl.order.layout import COUNTS, FIXED, FREE, HIGH, KIND, LINES, LOW, POWER, SMOOTH, WHOLE
+from pm_sysinfo.kl.order.layout import (
+    COUNTS,
+    FIXED,
+    FLOOR,
+    FREE,
+    HIGH,
+    KIND,
+    LINES,
+    LOW,
+    POWER,
+    SMOOTH,
+    WHOLE,
+    limits,
+    listed,
+)
 from pm_sysinfo.kl.order.nodes import (
     ABOVE,
     BELOW,
     END,
     FIRST,
+    FORM,
+    FRACTION,
     LAST,
     LEGENDRE,
     MESSAGE,
     MISMATCH,
     OWN,
     POSTERIOR,
+    REACH,
+    RELIANCE,
     START,
-    TOTAL,
-    UNCUT,
-    WEIGHT,
+    STILL,
     Grid,
     is_possible,
 )
@@ -38,6 +55,33 @@ def reach_out(chain: Array, event: Array, x: float) -> float:
             if cell > event[HIGH] or is_possible(chain, event, cell):
                 return min(cell + 0.5 if step else x, event[HIGH])
     return min(x, event[HIGH])
+
+
+@routine
+def log_density_at(store: Store, x: float) -> float:
+    point = np.empty(1)
+    point[0] = x
+    return log_density(store, point)[0]
+
+
+@routine
+def tame(store: Store, chain: Array, event: Array, start: float, end: float) -> float:
+    """``end``, or a place nearer to ``start`` if on the way the density soars at L and plunges at R, or the reverse.
+
+    A panel across that would pair the best of both, and its excess would hide the true peak.
+    """
+    lines = listed(chain, event, LINES)
+    while len(lines) and abs(end - start) > 1e-13 * abs(start) + chain[COUNTS]:
+        own = log_density_at(store, end) - log_density_at(store, start)
+        if not abs(own) > 40:
+            break
+        near, far = max(limits(lines, start, False)[0], event[FLOOR]), max(limits(lines, end, False)[0], event[FLOOR])
+        # By the slope, since L may pass over a mode on the way.
+        other = 1000 * (log_density_at(store, near + (far - near) / 1000) - log_density_at(store, near))
+        if not (-np.inf < own * other < 0 and min(abs(own), abs(other)) > 40):
+            break
+        end = start + (end - start) * max(30 / min(abs(own), abs(other)), 0.01)
+    return end
 
 
 @inlined
@@ -59,10 +103,8 @@ def _roughness(terms: Array, interpolated: bool) -> float:
 
 @inlined
 def _pressure(nodes: Array, p: int, i: int) -> float:
-    """The log posterior for each unit of F(R), were L free below. It is log-concave, whatever the density is."""
-    if nodes[p, POSTERIOR, i] == 0:
-        return -np.inf
-    return math.log(abs(nodes[p, POSTERIOR, i] * nodes[p, UNCUT, i] / nodes[p, TOTAL, i])) - nodes[p, WEIGHT, i]
+    """The log posterior for each unit of mass. It is about concave in F(R), whatever the density is."""
+    return math.log(abs(nodes[p, POSTERIOR, i])) - nodes[p, REACH, i]
 
 
 @inlined
@@ -73,7 +115,7 @@ def _cut(cuts: Array, used: Array, e: int, track: Array, fraction: float) -> Non
         used[e] += 1
 
 
-@routine
+@hot
 def _split(store: Store, tracks: Array, terms: Array, singular: bool, cuts: Array, used: Array, e: int) -> None:
     """Halve the part of a panel that matters, or close in on a bound of the law that one of its tracks meets."""
     peak, first, last, before = 0.0, NODES, -1, used[e]
@@ -95,7 +137,7 @@ def _split(store: Store, tracks: Array, terms: Array, singular: bool, cuts: Arra
         _cut(cuts, used, e, tracks[OWN], a + (b - a) * k / 2)
 
 
-@routine
+@hot
 def _shortfall(grid: Grid, ladder: Ladder, e: int, upwards: bool) -> float:
     """About how much of the posterior lies beyond one end of an event's panels."""
     tracks, nodes, masses, start, end = grid.tracks, grid.nodes, ladder.masses, grid.first[e], grid.first[e + 1]
@@ -106,16 +148,17 @@ def _shortfall(grid: Grid, ladder: Ladder, e: int, upwards: bool) -> float:
     for k in range((end - start) * NODES):
         q, j = divmod(end * NODES - 1 - k if upwards else start * NODES + k, NODES)
         # Where the law has next to no mass, the posterior says nothing of what lies further on.
-        if nodes[q, WEIGHT, j] > nodes[p, WEIGHT, i] - 400 and (nodes[q, TOTAL, j] != 0 or nodes[q, UNCUT, j] == 0):
+        if nodes[q, REACH, j] > nodes[p, REACH, i] - 100:
             log = _pressure(nodes, q, j) - _pressure(nodes, p, i)
             break
     if upwards and log > -30:
         last = tracks[end - 1]
-        beyond = span(masses, int(last[OWN, FIRST]), len(masses))
+        beyond = span(masses, int(last[OWN, FIRST]), len(masses) // 2)
         log += min(beyond - span(masses, int(tracks[start, OWN, FIRST]), int(last[OWN, LAST])), 0.0)
-        under = span(masses, 0, int(max(last[ABOVE, FIRST], last[ABOVE, LAST])))
-        log += min(under - span(masses, 0, int(max(tracks[p, ABOVE, FIRST], tracks[p, ABOVE, LAST]))), 0.0)
-    return min(math.exp(log), 1.0)
+        under = span(masses, 0, int(last[ABOVE, LAST]))
+        log += min(under - span(masses, 0, int(tracks[p, ABOVE, LAST])), 0.0)
+    outermost = nodes[end - 1, POSTERIOR, NODES - 1] if upwards else nodes[start, POSTERIOR, 0]
+    return min(max(abs(outermost) * 30, math.exp(log)), 1.0)
 
 
 @routine
@@ -128,22 +171,26 @@ def refine(
         event, start, end, count = events[e], grid.first[e], grid.first[e + 1], used[e]
         if event[KIND] == FIXED:
             continue
-        # A kinked link integrates the message's interpolant exactly, so only the message need be resolved.
-        interpolated = events[e + 1, POWER] < SMOOTH and events[e + 1, KIND] > FREE and event[KIND] > FREE
+        power, lowest = int(events[e + 1, POWER]), np.inf
+        for k in range(3 * end, 3 * grid.first[e + 2] if power < SMOOTH and event[KIND] > FREE else 0):
+            if k % 3 != OWN and tracks[k // 3, k % 3, FORM] > STILL:
+                lowest = min(lowest, tracks[k // 3, k % 3, START], tracks[k // 3, k % 3, END])
         rough = 1e-4 if chain[COUNTS] and event[KIND] != FREE and not grid.lattice[e] else 1.0
         for p in range(start, end):
             share, mismatch, peak = 0.0, 0.0, -1e300
             for i in range(NODES):
-                part, peak = abs(nodes[p, POSTERIOR, i]), max(peak, nodes[p, MESSAGE, i])
-                if part > 0:
-                    below = min(abs(nodes[p, UNCUT, i] / nodes[p, TOTAL, i] - 1), 1.0) * tracks[p, BELOW, MISMATCH]
-                    share += part
-                    mismatch += part * (tracks[p, OWN, MISMATCH] + tracks[p, ABOVE, MISMATCH] + below)
+                share, peak = share + abs(nodes[p, POSTERIOR, i]), max(peak, nodes[p, MESSAGE, i])
+                mismatch += abs(nodes[p, RELIANCE, i]) * tracks[p, BELOW, MISMATCH]
+            mismatch += share * (tracks[p, OWN, MISMATCH] + tracks[p, ABOVE, MISMATCH])
+            # Where a link cuts a panel, it integrates an interpolant exactly, and the posterior may be jagged.
+            interpolated = lowest < tracks[p, OWN, END]
             for i in range(NODES):
-                terms[i] = math.exp(nodes[p, MESSAGE, i] - peak) if interpolated else nodes[p, POSTERIOR, i]
+                terms[i] = nodes[p, POSTERIOR, i]
+                if interpolated:
+                    terms[i] = math.exp(nodes[p, MESSAGE, i] - peak) * (0.8 - nodes[p, FRACTION + OWN, i]) ** power
             error = share * _roughness(terms, interpolated) + mismatch
             # A steep slope can hide between a panel's end and its first node, but shows against the neighbour.
-            for side in range(0 if interpolated or grid.lattice[e] else 2):
+            for side in range(0 if interpolated or grid.lattice[e] or event[WHOLE] else 2):
                 q, own, other = (p + 1, NODES - 1, 0) if side else (p - 1, 0, NODES - 1)
                 if start <= q < end and nodes[q, POSTERIOR, other] > tolerance and nodes[p, MESSAGE, own] > -np.inf:
                     hidden = _pressure(nodes, p, own) < _pressure(nodes, q, other) - 4
@@ -156,8 +203,9 @@ def refine(
             edge, inner = (cuts[e, count - 1], cuts[e, count - 2]) if side else (cuts[e, 0], cuts[e, 1])
             if edge != event[HIGH if side else LOW]:
                 error = _shortfall(grid, ladder, e, side == 1)
-                worst, further = max(worst, error), edge + 3 * (edge - inner)
+                worst = max(worst, error)
                 if error > tolerance and used[e] < cuts.shape[1]:
-                    cuts[e, used[e]] = reach_out(chain, event, further) if side else max(further, event[LOW])
+                    further = tame(store, chain, event, edge, min(max(4 * edge - 3 * inner, event[LOW]), event[HIGH]))
+                    cuts[e, used[e]] = reach_out(chain, event, further) if side else further
                     used[e] += 1
     return worst

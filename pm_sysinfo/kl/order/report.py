@@ -105,7 +105,7 @@ def plan(
             raise ValueError(f"{q.name}, {q.value:g}, is outside the support [{support[0]:g}, {support[1]:g}].")
     unrounded = not (discrete or step)
     if unrounded:
-        quantiles = _unrounded(quantiles, slivers, support, shared, spacing, edges)
+        quantiles = _unrounded(n, quantiles, slivers, support, shared, spacing, edges)
     constant = -sum(
         math.log(q.high - q.low) for q in quantiles if unrounded and q.low < q.high and q.value not in slivers
     )
@@ -184,6 +184,7 @@ def _on_lattice(n: int, q: _Quantile, step: float) -> _Quantile:
 
 
 def _unrounded(
+    n: int,
     quantiles: list[_Quantile],
     slivers: dict[float, float],
     support: tuple[float, float],
@@ -226,7 +227,9 @@ def _unrounded(
                 known.setdefault(rank - 1, (link.value - link.g * known[rank]) / (1 - link.g))
             elif rank - 1 in known:
                 known[rank] = (link.value - (1 - link.g) * known[rank - 1]) / link.g
-        width = min(max(1e-7 * spacing, 1e-9 * abs(q.value)), 1e-3 * spacing)
+        # The error is of second order in the width, unless an edge pushes the interval to one side.
+        width = (1e-7 if q.value in edges else 3e-5) * spacing / math.sqrt(n)
+        width = min(max(width, 1e-9 * abs(q.value)), 1e-3 * spacing)
         low = q.value - width * (1.0 if q.value in edges[-1:] else 0.0 if q.value in edges else 0.5)
         kept.append(q._replace(low=low, high=low + width))
     return kept

@@ -11,7 +11,6 @@ import numpy as np
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.native import routine
 from pm_sysinfo.core.panels import Store
-from pm_sysinfo.core.quadrature import log_density
 from pm_sysinfo.kl.order.ladder import Ladder, build_ladder, find, measure, span
 from pm_sysinfo.kl.order.layout import (
     BAND,
@@ -29,7 +28,7 @@ from pm_sysinfo.kl.order.layout import (
     limits,
     listed,
 )
-from pm_sysinfo.kl.order.refine import reach_out
+from pm_sysinfo.kl.order.refine import log_density_at, reach_out, tame
 
 # For each event: the log mass for each point on its left, the points up to the string's corners on its left
 # and right, the log mass of (low, knee], and the part of that below the string.
@@ -71,13 +70,6 @@ def _taut_string(events: Array, ladder: Ladder) -> Array:
 
 
 @routine
-def _log_density_at(store: Store, x: float) -> float:
-    point = np.empty(1)
-    point[0] = x
-    return log_density(store, point)[0]
-
-
-@routine
 def _invert(store: Store, whole: Array, event: Array, gate: float, fraction: float, tolerance: float) -> float:
     """The place with this fraction of the mass of (low, knee] below it, by Newton's method from the denser end."""
     a, b = event[LOW], event[KNEE]
@@ -85,10 +77,10 @@ def _invert(store: Store, whole: Array, event: Array, gate: float, fraction: flo
         return a if fraction <= 0 else b if fraction >= 1 else a + fraction * (b - a)
     scratch, inset = np.empty(store.theta.shape), 1e-12 * (b - a) + 2e-16 * abs(a)
     x, excess = a + inset, -fraction
-    if _log_density_at(store, b) > _log_density_at(store, x):
+    if log_density_at(store, b) > log_density_at(store, x):
         x, excess = b, 1 - fraction
     for _ in range(30):
-        x -= excess * math.exp(gate - _log_density_at(store, x))
+        x -= excess * math.exp(gate - log_density_at(store, x))
         x = x if a < x < b else (a + b) / 2
         excess = math.exp(measure(store, whole, event[LOW], x, scratch) - gate) - fraction
         if not abs(excess) > tolerance:
@@ -119,6 +111,11 @@ def first_cuts(store: Store, whole: Array, chain: Array, events: Array, cuts: Ar
         width = width if width > 0 and not event[WHOLE] else np.inf
         start = _invert(store, whole, event, gate, centre - width, width / 20)
         end = _invert(store, whole, event, gate, centre + width, width / 20)
+        if len(lines) and start < end and not event[WHOLE]:
+            if log_density_at(store, start) > log_density_at(store, end):
+                end = tame(store, chain, event, start, end)
+            else:
+                start = tame(store, chain, event, end, start)
         least = 1e-13 * max(abs(start), abs(end))  # Far from the data, a window can be finer than floats are.
         start, end = max(min(start, end - least), low), min(max(end, start + least), knee)
         for k in range(6):
@@ -131,15 +128,20 @@ def first_cuts(store: Store, whole: Array, chain: Array, events: Array, cuts: Ar
         # Near either end of the rounding interval, and beyond it, the scale is that of the gap between L and R.
         slope, counts = lines[0], chain[COUNTS] != 0
         before = min(knee, limits(lines, knee + counts / 2, counts)[1])
-        left = math.exp(_log_density_at(store, before) - string[e, _SPACING])
-        right = math.exp(_log_density_at(store, knee + counts / 2) - string[e + 1, _SPACING])
+        remaining = max(1 - right * (1 - centre) / string[e, _RIGHT], 1e-3)  # of the mass up to the next corner
+        left = math.exp(log_density_at(store, before) - string[e, _SPACING])
+        right = math.exp(log_density_at(store, knee + counts / 2) - string[e + 1, _SPACING]) / remaining
         if event[KIND] == BAND and start == low:
-            rate = math.exp(_log_density_at(store, low + counts / 2) - string[e, _SPACING])
+            rate = math.exp(log_density_at(store, low + counts / 2) - string[e, _SPACING])
             layer = _FOLDS / (rate * (1 if counts else 1 + slope))
             own[3] = low + max(layer, least) if layer < 0.7 * (end - low) else start
         if end == knee and not event[WHOLE]:
             length = (_FOLDS + 6) / (right + slope * left)
             length = max(length, min(1.0, (_FOLDS + 6) / right)) if counts else length
-            length = max(length, least) if length < 1e100 else max(abs(knee), 1.0)
-            own[4] = min(knee + length, event[HIGH])
+            length, faint = min(length, event[HIGH] - knee, 1e100), log_density_at(store, knee) - 300
+            # In a valley of the density, the rates here say nothing of how far away the mass is.
+            while length > least and log_density_at(store, knee + length / 4) < faint:
+                length /= 4
+            length = max(length, least)
+            own[4] = tame(store, chain, event, knee, min(knee + length, event[HIGH]))
             own[5] = reach_out(chain, event, own[4]) if knee > low else own[4]
