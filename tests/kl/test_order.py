@@ -278,6 +278,8 @@ def test_gaps_of_hundreds_of_integers_are_approximate_and_say_so(mu, value):
         *((GAMMA, n, SEVEN, step) for n in (4, 12, 30, 100) for step in (0.1, 1)),
         *((CENSORED, n, FIVE, 0.2) for n in (4, 10, 100)),
         *((COUNTS, n, FIVE, 0.25) for n in (10, 30, 200)),
+        (CENSORED, 411, (0.05, 0.1, 0.25, 0.75), 1),
+        (CENSORED, 12, (0, 0.5, 0.75, 0.95, 1), 2),
         (NORMAL, 10_000_000, FIVE, 0.002),
         (NORMAL, 3000, (0.49, 0.5, 0.502), 0.1),
     ],

@@ -105,7 +105,7 @@ def _kinks(event: Event, inherited: dict[float, int], slivers: list[float]) -> d
     return dict(inside) | {event.low: 0, event.high: 0}
 
 
-def write(events: list[Event], constant: float, outside: int, discrete: bool, slivers: list[float]) -> list[float]:
+def write(events: list[Event], constant: float, outside: int, counts: int, slivers: list[float]) -> list[float]:
     """The chain as floats. This changes the events.
 
     ``events`` are in order, between edges at the ends of the support. ``outside`` points are counted by neither
@@ -114,6 +114,7 @@ def write(events: list[Event], constant: float, outside: int, discrete: bool, sl
     for previous, event in pairwise(events):
         event.power = event.rank - previous.rank - (not event.edge) - (event.kind == LINE)
     events[-1].power -= outside
+    discrete = counts > 0
     _propagate(events, discrete)
     for previous, event in pairwise(events):
         meets = previous.high > (event.floor if event.lines else event.low)
@@ -139,4 +140,4 @@ def write(events: list[Event], constant: float, outside: int, discrete: bool, sl
         rows += [event.kind, event.power, event.low, event.high, min(max(knee, event.low), event.high)]
         rows += [event.floor, event.ceiling, event.whole, *place(event.flat_lines), *place(sorted(kinks))]
     lists = place(slivers) + place([event.low for event in events if event.kind == FIXED and not event.edge])
-    return [layout.HEADER + len(rows) + len(tail), size, constant, outside, discrete, len(events), *lists, *rows, *tail]
+    return [layout.HEADER + len(rows) + len(tail), size, constant, outside, counts, len(events), *lists, *rows, *tail]

@@ -11,7 +11,8 @@ import numpy as np
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.native import helper, inlined
 
-# A chain starts with these numbers. OUTSIDE counts the points beyond a histogram, on either side.
+# A chain starts with these numbers. OUTSIDE counts the points beyond a histogram, on either side. COUNTS is 0
+# for a continuous law; for a discrete one, an event that spans more integers than it treats the law as continuous.
 LENGTH, SIZE, CONSTANT, OUTSIDE, COUNTS, EVENTS = range(6)
 # Then come pairs (start, end) that locate lists: the ends of the atoms' slivers, and exactly known values.
 SLIVERS, POINTS, HEADER = 6, 8, 10
@@ -24,7 +25,6 @@ LINES, BREAKS, COLUMNS = 8, 10, 12
 FIXED, FREE, PLACED, BAND, LINE = range(5)
 
 SMOOTH = 8  # From this power on, Gauss nodes do not notice the kink of (u' − u)₊^m.
-MOST_CELLS = 400  # An event that spans more integers than this treats a discrete law as continuous.
 
 
 @helper

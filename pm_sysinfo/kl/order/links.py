@@ -170,7 +170,9 @@ def _face(own: Array, tracks: Array, nodes: Array, masses: Array, power: int, br
         a, b = tracks[q, OWN, START], tracks[q, OWN, END]
         # Only the panels that count may set the scale. At m = 0, those below L's range do not.
         logs[q] = _peak(nodes[q]) + power * bridges[q, _UNIT] + min(drop, 0.0)
-        logs[q] = logs[q] if a == b or (a < highest and lowest < b) else -np.inf
+        # A smooth link may join free events, whose positions mean nothing, so it goes by the marks.
+        under = tracks[q, OWN, FIRST] < own[ABOVE, LAST] if power >= SMOOTH else a < highest and lowest < b
+        logs[q] = logs[q] if under or a == b else -np.inf
         scale, small = max(scale, logs[q]), math.exp(min(drop, 30.0))
         for j in range(NODES):
             k = q * NODES + j

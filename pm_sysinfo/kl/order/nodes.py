@@ -29,7 +29,6 @@ from pm_sysinfo.kl.order.layout import (
     LINE,
     LINES,
     LOW,
-    MOST_CELLS,
     SLIVERS,
     limits,
     listed,
@@ -160,8 +159,8 @@ def lay_grid(store: Store, whole: Array, chain: Array, events: Array, cuts: Arra
     for e in range(len(events)):
         event, own, count = events[e], cuts[e, : used[e]], 1
         if event[KIND] != FIXED:
-            if chain[COUNTS] and event[KIND] != FREE and own[-1] - own[0] < 100 * MOST_CELLS:
-                lattice[e] = _panel_ends(chain, event, own, True, tracks) < MOST_CELLS + len(own)
+            if chain[COUNTS] and event[KIND] != FREE and own[-1] - own[0] < 100 * chain[COUNTS]:
+                lattice[e] = _panel_ends(chain, event, own, True, tracks) < chain[COUNTS] + len(own)
             count = _panel_ends(chain, event, own, lattice[e] != 0, tracks)
         first[e + 1] = first[e] + count
     tracks, nodes, places = (

@@ -41,6 +41,7 @@ from pm_sysinfo.kl.order.nodes import (
     RELIANCE,
     START,
     STILL,
+    WEIGHT,
     Grid,
     is_possible,
 )
@@ -71,7 +72,7 @@ def tame(store: Store, chain: Array, event: Array, start: float, end: float) -> 
     A panel across that would pair the best of both, and its excess would hide the true peak.
     """
     lines = listed(chain, event, LINES)
-    while len(lines) and abs(end - start) > 1e-13 * abs(start) + chain[COUNTS]:
+    while len(lines) and abs(end - start) > 1e-13 * abs(start) + min(chain[COUNTS], 1):
         own = log_density_at(store, end) - log_density_at(store, start)
         if not abs(own) > 40:
             break
@@ -86,19 +87,12 @@ def tame(store: Store, chain: Array, event: Array, start: float, end: float) -> 
 
 @inlined
 def _roughness(terms: Array, interpolated: bool) -> float:
-    """The relative error of a panel's sum, or of its partial sums, from how its Legendre coefficients fall."""
-    early = late = total = 0.0
-    for degree in range(NODES - 4, NODES):
-        coefficient = 0.0
-        for i in range(NODES):
-            coefficient += LEGENDRE[degree, i] * terms[i]
-        early, late = (early + abs(coefficient), late) if degree < NODES - 2 else (early, late + abs(coefficient))
+    """The relative error of a panel's sum, or of its partial sums, from its last two Legendre coefficients."""
+    even = odd = total = 0.0
     for i in range(NODES):
-        total += abs(terms[i])
-    if late == 0:
-        return 0.0
-    fall = min(late / early, 1.0)
-    return late / total * (fall if interpolated else 5 * fall**7)
+        even, odd, total = even + LEGENDRE[-2, i] * terms[i], odd + LEGENDRE[-1, i] * terms[i], total + abs(terms[i])
+    last = (abs(even) + abs(odd)) / total if total > 0 else 0.0
+    return last * max(last, 0.1 if interpolated else 0.0)
 
 
 @inlined
@@ -181,7 +175,7 @@ def refine(
             for i in range(NODES):
                 share, peak = share + abs(nodes[p, POSTERIOR, i]), max(peak, nodes[p, MESSAGE, i])
                 mismatch += abs(nodes[p, RELIANCE, i]) * tracks[p, BELOW, MISMATCH]
-            mismatch += share * (tracks[p, OWN, MISMATCH] + tracks[p, ABOVE, MISMATCH])
+            mismatch += share * (tracks[p, OWN, MISMATCH] + tracks[p, ABOVE, MISMATCH] + event[WHOLE] * tracks[p, BELOW, MISMATCH])
             # Where a link cuts a panel, it integrates an interpolant exactly, and the posterior may be jagged.
             interpolated = lowest < tracks[p, OWN, END]
             for i in range(NODES):
@@ -194,7 +188,8 @@ def refine(
                 q, own, other = (p + 1, NODES - 1, 0) if side else (p - 1, 0, NODES - 1)
                 if start <= q < end and nodes[q, POSTERIOR, other] > tolerance and nodes[p, MESSAGE, own] > -np.inf:
                     hidden = _pressure(nodes, p, own) < _pressure(nodes, q, other) - 4
-                    error += nodes[q, POSTERIOR, other] * hidden
+                    room = math.exp(min(nodes[p, WEIGHT, own] - nodes[q, WEIGHT, other], 0.0))
+                    error += nodes[q, POSTERIOR, other] * hidden * room
                     terms[own] += hidden and share == 0
             worst = max(worst, rough * error)
             if rough * error > tolerance:
@@ -205,7 +200,8 @@ def refine(
                 error = _shortfall(grid, ladder, e, side == 1)
                 worst = max(worst, error)
                 if error > tolerance and used[e] < cuts.shape[1]:
-                    further = tame(store, chain, event, edge, min(max(4 * edge - 3 * inner, event[LOW]), event[HIGH]))
+                    further = edge + (edge - inner) * (3 if error > 1e-4 else 1)
+                    further = tame(store, chain, event, edge, min(max(further, event[LOW]), event[HIGH]))
                     cuts[e, used[e]] = reach_out(chain, event, further) if side else further
                     used[e] += 1
     return worst

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.kl.order.chain import Contradiction, Event, write
-from pm_sysinfo.kl.order.layout import BAND, CONSTANT, FIXED, LINE, MOST_CELLS
+from pm_sysinfo.kl.order.layout import BAND, CONSTANT, FIXED, LINE
 
 MOST_SPLITS = 200  # of the points outside a histogram, between its two sides
+_WIDE = 400  # integers that one quantile's gap may span; the cost grows as their square
 
 
 class Tied(ValueError):
@@ -112,11 +113,14 @@ def plan(
     constant -= sum(math.log1p(-q.g) for q in quantiles if q.low == q.high and q.g < 1)
     cuts = [min(max(boundary(x, k == len(counts)), lower), upper) for k, x in enumerate(edges)]
 
+    exact = not (discrete and _is_wide(n, quantiles))
+    cells = discrete * _WIDE * (10 if exact else 1)
+
     def chain(cuts: list[float], below: int, outside: int) -> list[float]:
         ranks = accumulate(map(int, counts), initial=below)
         marks = [(0, lower), *zip(ranks, cuts, strict=False), (n, upper)]
         return write(
-            _events(quantiles, marks), constant, outside, discrete, [x for c in slivers for x in (slivers[c], c)]
+            _events(quantiles, marks), constant, outside, cells, [x for c in slivers for x in (slivers[c], c)]
         )
 
     try:
@@ -134,7 +138,7 @@ def plan(
             raise ValueError("the quantiles or extremes contradict the histogram.")
         if not numbers:
             raise ValueError("the histogram puts points where the distribution has none.")
-    return Plan(np.array(numbers, float), not (discrete and _is_wide(n, quantiles)))
+    return Plan(np.array(numbers, float), exact)
 
 
 def _check(n: int, probabilities: list[float], values: list[float], edges: list[float], counts: list[float]) -> None:
@@ -275,6 +279,6 @@ def _is_wide(n: int, quantiles: list[_Quantile]) -> bool:
     for k, q in enumerate(quantiles):
         a, b = quantiles[max(k - 1, 0)], quantiles[min(k + 1, len(quantiles) - 1)]
         gap = (b.value - a.value) / (b.rank - a.rank) if b.rank > a.rank else abs(q.value) / n
-        if q.g < 1 and q.high - q.low + 50 * min(q.g, 1 - q.g) * gap > MOST_CELLS:
+        if q.g < 1 and q.high - q.low + 50 * min(q.g, 1 - q.g) * gap > _WIDE:
             return True
     return False

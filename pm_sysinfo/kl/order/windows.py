@@ -33,7 +33,7 @@ from pm_sysinfo.kl.order.refine import log_density_at, reach_out, tame
 # For each event: the log mass for each point on its left, the points up to the string's corners on its left
 # and right, the log mass of (low, knee], and the part of that below the string.
 _SPACING, _LEFT, _RIGHT, _GATE, _CENTRE = range(5)
-_FOLDS = 24.0  # A window ends where the integrand has fallen by this, in logs.
+_FOLDS = 20.0  # A window ends where the integrand has fallen by this, in logs.
 
 
 @routine
@@ -136,8 +136,8 @@ def first_cuts(store: Store, whole: Array, chain: Array, events: Array, cuts: Ar
             layer = _FOLDS / (rate * (1 if counts else 1 + slope))
             own[3] = low + max(layer, least) if layer < 0.7 * (end - low) else start
         if end == knee and not event[WHOLE]:
-            length = (_FOLDS + 6) / (right + slope * left)
-            length = max(length, min(1.0, (_FOLDS + 6) / right)) if counts else length
+            length = (_FOLDS + 4) / (right + slope * left)
+            length = max(length, min(1.0, (_FOLDS + 4) / right)) if counts else length
             length, faint = min(length, event[HIGH] - knee, 1e100), log_density_at(store, knee) - 300
             # In a valley of the density, the rates here say nothing of how far away the mass is.
             while length > least and log_density_at(store, knee + length / 4) < faint:
