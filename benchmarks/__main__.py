@@ -11,6 +11,8 @@ PARTS = {
     "startup": ("startup", "main"),
     "manifolds": ("manifolds", "main"),
     "draws": ("manifolds", "draws"),
+    "summaries": ("summaries", "main"),
+    "coverage": ("coverage", "main"),
 }
 
 

@@ -7,6 +7,8 @@ from .inference import fit as fit
 from .inference import free_energy as free_energy
 from .inference import log_evidence as log_evidence
 from .kl import KLLikelihood as KLLikelihood
+from .kl import MarkovKLLikelihood as MarkovKLLikelihood
+from .kl import Reported as Reported
 from .manifolds import Bingham as Bingham
 from .manifolds import ComplexWatson as ComplexWatson
 from .manifolds import Kent as Kent

@@ -4,4 +4,6 @@ from .estimates import goodness_of_fit as goodness_of_fit
 from .estimates import minimum_distance as minimum_distance
 from .estimates import profile as profile
 from .likelihood import KLLikelihood as KLLikelihood
+from .markov.distribution import MarkovKLLikelihood as MarkovKLLikelihood
 from .nearest import project as project
+from .reported import Reported as Reported

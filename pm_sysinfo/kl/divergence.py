@@ -53,7 +53,7 @@ def _unpack(inputs: Any, gradient: Array) -> tuple[Store, Array, Reader, Limits,
         address[()], observed.copy(), whitening[:rank].copy(), landmarks[0, 0], landmarks[0, 1], rounding[()]
     )
     limits = Limits(allowed.copy(), core, own_gauges, slack.copy())
-    constraints = Constraints(n[()], np.empty((0, 3)), np.zeros((2, rank)))
+    constraints = Constraints(n[()], np.empty((0, 4)), np.zeros((3, rank)))
     return store, survey(store, landmarks.copy()), reader, limits, constraints
 
 
@@ -67,7 +67,7 @@ def _quadratic(store: Store, whole: Array, reader: Reader, constraints: Constrai
         for i in range(len(nodes.logs)):
             if abs(nodes.z[j, i]) > 1e80 and tilt.weights[i] * nodes.z[j, i] ** 2 > 1e-6 * tilt.cov[j, j]:
                 fail(store)  # The variance is infinite.
-    value, bars, _ = log_density(nodes, tilt, 0.0, False)
+    value, bars = log_density(nodes, tilt, 0.0, False)
     pull_mesh(store, mesh, bars, 1.0)
     return value
 

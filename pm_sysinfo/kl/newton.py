@@ -3,9 +3,10 @@
 Node i has the log weight ℓᵢ and the statistics zᵢ, and lies in a cell that holds m_c of the points. The sum of z
 over all points, plus any noise, has the cumulant function
 
-    K(λ) = Σ_c m_c log Σ_{i in c} exp(ℓᵢ + λ·zᵢ) + Σ_j [½ v_j λ_j² + log(sinh(a_j λ_j) / a_j λ_j)],
+    K(λ) = Σ_c m_c log Σ_{i in c} exp(ℓᵢ + λ·zᵢ) + Σ_j [½ v_j λ_j² + log(sinh(a_j λ_j) / a_j λ_j) − log(s_j λ_j)].
 
-where the noise is Gaussian with variances v, and uniform within ±a. Its minimum is −nD.
+The noise is Gaussian with variances v, or uniform within ±a, or flat on a half-line, which turns the sum's being 0
+into its being at least 0 (s = 1) or at most 0 (s = −1). Without that last term, the minimum of K is −nD.
 """
 
 import math
@@ -24,11 +25,11 @@ class Nodes(NamedTuple):
     z: Array  # (k, m)
     cell: Array  # (m,) integers
     counts: Array  # (cells,)
-    noise: Array  # (2, k): the variances v, and the half-widths a
+    noise: Array  # (3, k): the variances v, the half-widths a, and the sides s or 0
 
 
 class Tilt(NamedTuple):
-    """The nodes under the multipliers λ. Moments are those of the sum, with its Gaussian noise."""
+    """The nodes under the multipliers λ. Moments are those of the sum, with all noise but the uniform."""
 
     multipliers: Array  # (k,)
     weights: Array  # (m,): the expected number of points at each node
@@ -41,7 +42,10 @@ class Tilt(NamedTuple):
 @routine
 def untilted(nodes: Nodes) -> Tilt:
     k, m = nodes.z.shape
-    return Tilt(np.zeros(k), np.zeros(m), np.zeros((k, m)), np.zeros(k), np.zeros((k, k)), np.zeros(2))
+    tilt = Tilt(np.zeros(k), np.zeros(m), np.zeros((k, m)), np.zeros(k), np.zeros((k, k)), np.zeros(2))
+    for j in range(k):
+        tilt.multipliers[j] = nodes.noise[2, j] / 10
+    return tilt
 
 
 @routine
@@ -108,6 +112,8 @@ def reweigh(nodes: Nodes, tilt: Tilt, coldness: float) -> float:
         mean[j] = noise[0, j] * multipliers[j]
         cumulant[0] += mean[j] * multipliers[j] / 2
         uniform += _uniform(noise[1, j], multipliers[j])[0]
+        if noise[2, j]:
+            mean[j], cumulant[0] = mean[j] - 1 / multipliers[j], cumulant[0] - math.log(noise[2, j] * multipliers[j])
     for c in range(len(counts)):
         if counts[c]:
             cumulant[0] += counts[c] * (sums[c, 0] + math.log(sums[c, 1]))
@@ -121,7 +127,7 @@ def reweigh(nodes: Nodes, tilt: Tilt, coldness: float) -> float:
             centred[j, i] = z[j, i] - sums[cell[i], 2 + j]
     for j in range(len(z)):
         for k in range(j + 1):
-            total = noise[0, j] if j == k else 0.0
+            total = 0.0 if j != k else 1 / multipliers[j] ** 2 if noise[2, j] else noise[0, j]
             for i in range(len(logs)):
                 total += weights[i] * centred[j, i] * centred[k, i]
             cov[j, k] = cov[k, j] = total
@@ -171,8 +177,11 @@ def _descend(nodes: Nodes, tilt: Tilt, coldness: float, tolerance: float) -> boo
 
 @routine
 def _longest_step(nodes: Nodes, tilt: Tilt, coldness: float, step: Array, gain: float) -> float:
-    """Stop before a far node, too light for the curvature to show, outweighs all that there is to gain."""
+    """Stop short of a sign change, and before a far node, too light to show in the curvature, takes over."""
     length, heaviest = 1.0, np.zeros(len(nodes.counts), np.int64) - 1
+    for j in range(len(step)):
+        if nodes.noise[2, j] * step[j] < 0:
+            length = min(length, -0.9 * tilt.multipliers[j] / step[j])
     for i in range(len(nodes.logs)):
         c = nodes.cell[i]
         if tilt.weights[i] > 0 and (heaviest[c] < 0 or tilt.weights[i] > tilt.weights[heaviest[c]]):
@@ -206,7 +215,7 @@ def minimise(nodes: Nodes, tilt: Tilt) -> bool:
             nearest, shortest = i, distance
     coldness = 1 / (10 + peak - nodes.logs[nearest])
     for j in range(len(nodes.z)):
-        tilt.multipliers[j] = 0.0
+        tilt.multipliers[j] = nodes.noise[2, j] / 10
     while coldness > 1e-13 and _descend(nodes, tilt, coldness, 1e-3 if coldness < 1 else 1e-20):
         if coldness == 1:
             return True

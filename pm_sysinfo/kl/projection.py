@@ -12,7 +12,7 @@ from pm_sysinfo.core.quadrature import TOLERANCE, extended, pull, split
 from pm_sysinfo.kl.newton import Nodes, Tilt, minimise, reweigh, untilted
 
 _MOST_ROUNDS, _MOST_FAILURES, _LARGEST = 60, 6, 1e140
-POSITION, BELOW, HALF_WIDTH = range(3)  # the columns of Constraints.cuts
+POSITION, BELOW, HALF_WIDTH, SIDE = range(4)  # the columns of Constraints.cuts
 
 
 class Reader(NamedTuple):
@@ -32,13 +32,19 @@ class Reader(NamedTuple):
 class Constraints(NamedTuple):
     """What else is known of the n points.
 
-    A row of ``cuts`` says how many are at or below a position; they are sorted. If its half-width is 0 the count is
-    exact, and the cut ends a cell. Otherwise it is one more statistic, after those of the reader, with noise.
+    A row of ``cuts`` says how many are at or below a position; they are sorted. An exact count ends a cell.
+    Any other is one more statistic, after the reader's: a least (side 1) or a greatest count (side −1), or one that
+    is uncertain by the points within a half-width.
     """
 
     n: float
-    cuts: Array  # (cuts, 3)
-    noise: Array  # (2, statistics), as in `Nodes`
+    cuts: Array  # (cuts, 4)
+    noise: Array  # (3, statistics), as in `Nodes`
+
+
+@inlined
+def is_loose(cut: Array) -> bool:
+    return cut[HALF_WIDTH] != 0 or cut[SIDE] != 0
 
 
 @routine
@@ -92,11 +98,11 @@ def with_cuts(logs: Array, z: Array, ends: Array, constraints: Constraints) -> N
             wide[j, i] = z[j, i]
     for cut in cuts:
         for i in range(len(logs)):
-            if cut[HALF_WIDTH]:
+            if is_loose(cut):
                 wide[row, i] = (ends[i // run] <= cut[POSITION]) - cut[BELOW] / constraints.n
             else:
                 cell[i] += ends[i // run] > cut[POSITION]
-        if cut[HALF_WIDTH]:
+        if is_loose(cut):
             row += 1
         else:
             counts[cells], before, cells = cut[BELOW] - before, cut[BELOW], cells + 1
@@ -121,7 +127,7 @@ def project(
 
     If not ``tilted``, the multipliers stay 0. The store fails if there is no accurate solution.
     """
-    multipliers, shares, failures = np.zeros(constraints.noise.shape[1]), np.empty(NODES), 0
+    multipliers, shares, failures = np.zeros(0), np.empty(NODES), 0
     for _ in range(_MOST_ROUNDS):
         logs, z = read_mesh(store, mesh, reader)
         ends = np.empty(len(mesh))
@@ -131,8 +137,10 @@ def project(
             for i in range(len(logs)):
                 z[j, i] -= shift[j]
         nodes = with_cuts(logs, z, ends, constraints)
-        fresh = untilted(nodes)
-        tilt = Tilt(multipliers, fresh.weights, fresh.centred, fresh.mean, fresh.cov, fresh.cumulant)
+        tilt = untilted(nodes)
+        for j in range(len(multipliers)):
+            tilt.multipliers[j] = multipliers[j]
+        multipliers = tilt.multipliers
         converged = minimise(nodes, tilt) if tilted else abs(reweigh(nodes, tilt, 1.0)) < np.inf
         # A failure may only mean that the means are near the edge of what these nodes can give.
         failures += not converged
@@ -158,8 +166,6 @@ def project(
             return mesh, nodes, tilt
         if kept == len(mesh) or failures > _MOST_FAILURES or failed(store):
             break
-        mesh = extended(store, keep, kept, first)
-        for j in range(0 if converged else len(multipliers)):
-            multipliers[j] = 0.0
+        mesh, multipliers = extended(store, keep, kept, first), multipliers if converged else multipliers[:0]
     fail(store)
     return mesh, nodes, tilt

@@ -36,8 +36,6 @@ from pm_sysinfo.core.quadrature import edge, log_mass, pull_mass, restrict
 from pm_sysinfo.core.survey import FARTHEST
 from pm_sysinfo.kl.projection import Reader, pull_mesh, read, read_mesh
 
-_TAIL_POINTS = 0.1
-
 
 class Limits(NamedTuple):
     """Each has a row for the lower side and one for the upper."""
@@ -73,7 +71,7 @@ def narrow(store: Store, whole: Array, reader: Reader, limits: Limits, n: float,
     for side in range(2):
         if active[side]:
             sign = 2.0 * side - 1
-            q, speed, tail = _quantile(store, whole, sign, math.log(_TAIL_POINTS / max(n, 1.0)))
+            q, speed, tail = _quantile(store, whole, sign, math.log(_tail(limits, side, n)))
             quantiles[side] = sign * min(max(sign * q, sign * limits.core[side]), sign * ends[side])
             speeds[side] = speed if quantiles[side] == q else 0.0
             lower, upper = (lower, tail) if side else (tail, upper)
@@ -97,13 +95,15 @@ def narrow(store: Store, whole: Array, reader: Reader, limits: Limits, n: float,
                 excess -= by_node[side, i]
         level = _g(gauge, at_quantiles, 2 + side)
         rise = (_g(gauge, at_quantiles, 4 + side) - level) / (near[4 + side] - near[2 + side])
-        ends[side], inverse = _crossing(reader, gauge, level + limits.slack[side] + n * max(excess, 0.0), ends[side])
-        factor = -n * inverse if excess > 0 else 0.0
+        smooth = math.hypot(n * excess, limits.slack[side])  # The corner of the max is rounded over the slack.
+        room = (n * excess + smooth) / 2
+        ends[side], inverse = _crossing(reader, gauge, level + limits.slack[side] + room, ends[side])
+        factor = -n * inverse * room / smooth if room > 0 else 0.0
         for i in range(len(logs)):
             by_node[side, i] *= factor
         for other in range(2):
             if speeds[other] and inverse:
-                by_tail[side, other] = factor * (_g(gauge, at_quantiles, other) - 1) * _TAIL_POINTS / n
+                by_tail[side, other] = factor * (_g(gauge, at_quantiles, other) - 1) * _tail(limits, other, n)
                 by_tail[side, other] += inverse * rise * speeds[side] if other == side else 0.0
     return Reach(ends, (lower, upper), inner, by_tail, by_node)
 
@@ -114,6 +114,12 @@ def pull_reach(store: Store, reach: Reach, side: int, bar: float) -> None:
     pull_mesh(store, reach.inner, reach.by_node[side], bar)
     for other in range(2):
         pull_mass(store, reach.tails[other], bar * reach.by_tail[side, other])
+
+
+@inlined
+def _tail(limits: Limits, side: int, n: float) -> float:
+    """The mass beyond q. Without slack the range may end right there, and should lose less."""
+    return (0.1 if limits.slack[side] else 0.02) / max(n, 1.0)
 
 
 @inlined

@@ -74,11 +74,10 @@ def _over_box(nodes: Nodes, tilt: Tilt, precision: Array, bend: float) -> tuple[
 
 
 @routine
-def log_density(nodes: Nodes, tilt: Tilt, bend: float, minimised: bool) -> tuple[float, Array, Array]:
+def log_density(nodes: Nodes, tilt: Tilt, bend: float, minimised: bool) -> tuple[float, Array]:
     """The log density of the sum at 0, or its log probability in the box. NaN if the covariance is singular.
 
-    Also its derivatives in the nodes' log weights and in the noise variances. If the multipliers are
-    ``minimised``, they move too.
+    Also its derivatives in the nodes' log weights. If the multipliers are ``minimised``, they move too.
     """
     k, m = nodes.z.shape
     factor, precision = tilt.cov.copy(), np.zeros((k, k))
@@ -105,6 +104,8 @@ def log_density(nodes: Nodes, tilt: Tilt, bend: float, minimised: bool) -> tuple
             means[nodes.cell[node]] += tilt.weights[node] * bars[node] / nodes.counts[nodes.cell[node]]
             for j in range(k if minimised else 0):
                 skew[j] += tilt.weights[node] * bars[node] * tilt.centred[j, node]
+    for j in range(k):
+        skew[j] -= cov_bar[j, j] / tilt.multipliers[j] ** 3 if nodes.noise[2, j] else 0.0
     if minimised:
         solve(curvature(nodes, tilt)[0], skew)
     for node in range(m):
@@ -112,6 +113,4 @@ def log_density(nodes: Nodes, tilt: Tilt, bend: float, minimised: bool) -> tuple
         for j in range(k):
             total += tilt.centred[j, node] * (mean_bar[j] - skew[j])
         bars[node] = tilt.weights[node] * total
-    for j in range(k):
-        skew[j] = tilt.multipliers[j] * (tilt.multipliers[j] / 2 + mean_bar[j] - skew[j]) + cov_bar[j, j] / 2
-    return value, bars, skew
+    return value, bars

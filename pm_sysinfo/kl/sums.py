@@ -9,8 +9,18 @@ from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.native import routine
 from pm_sysinfo.core.panels import EDGE, END, KIND, NODES, SLIVER, Store, fail, failed
 from pm_sysinfo.core.quadrature import edge, joined, log_mass, pull_mass, restrict
-from pm_sysinfo.kl.newton import Nodes, Tilt, minimise, untilted
-from pm_sysinfo.kl.projection import HALF_WIDTH, POSITION, Constraints, Reader, project, pull_mesh, with_cuts
+from pm_sysinfo.kl.newton import Tilt, minimise, untilted
+from pm_sysinfo.kl.projection import (
+    HALF_WIDTH,
+    POSITION,
+    SIDE,
+    Constraints,
+    Reader,
+    is_loose,
+    project,
+    pull_mesh,
+    with_cuts,
+)
 from pm_sysinfo.kl.reach import Limits, narrow, pull_reach
 from pm_sysinfo.kl.saddlepoint import log_density
 
@@ -22,25 +32,15 @@ class Solution(NamedTuple):
 
 
 @routine
-def _score(nodes: Nodes, tilt: Tilt, bend: float, density: bool) -> tuple[float, Array, Array]:
-    """As `log_density`, or else for −nD."""
-    if density:
-        return log_density(nodes, tilt, bend, True)
-    value, bars = tilt.cumulant[1], np.empty(len(tilt.mean))
-    for j in range(len(bars)):
-        bars[j] = tilt.multipliers[j] ** 2 / 2
-    return value, tilt.weights, bars
-
-
-@routine
 def of_sum(
     store: Store, whole: Array, reader: Reader, limits: Limits, constraints: Constraints, bend: float, density: bool
 ) -> Solution:
     """The log ``density`` that the sum is 0 and the points are in their cells, or else −nD. Adds its gradient.
 
-    The derivative in each noise variance replaces that variance.
+    Cuts with a side are for the density, and those with a half-width for −nD.
     """
     cuts = constraints.cuts
+    _set_noise(store, whole, constraints)
     for attempt in range(2):
         reach = narrow(store, whole, reader, limits, constraints.n, attempt == 0)
         mesh = whole[:0]
@@ -58,58 +58,59 @@ def of_sum(
     if failed(store):
         return Solution(-np.inf, reach.ends, tilt)
 
-    value, bars, noise_bars = _score(nodes, tilt, bend, density)
+    value, bars = log_density(nodes, tilt, bend, True) if density else (tilt.cumulant[1], tilt.weights)
+    _pull_noise(store, whole, constraints, tilt.multipliers)
     pull_mesh(store, mesh, bars, 1.0)
     for p in range(len(mesh)):
         if store.panels[mesh[p], KIND] == EDGE:
             side = np.int64(store.panels[mesh[p], END] == reach.ends[1])
             pull_reach(store, reach, side, (2 * side - 1) * bars[p * NODES] * math.exp(-SLIVER))
-    for j in range(len(noise_bars)):
-        constraints.noise[0, j] = noise_bars[j]
     return Solution(value, reach.ends, tilt)
 
 
 @routine
-def given_cuts(
-    store: Store,
-    whole: Array,
-    reader: Reader,
-    limits: Limits,
-    constraints: Constraints,
-    bounds: Array,
-    bend: float,
-    density: bool,
-) -> Solution:
-    """`of_sum`, divided by the chance that the points are within ``bounds`` and on their sides of the cuts.
+def per_cuts(store: Store, whole: Array, constraints: Constraints, bounds: Array) -> float:
+    """Minus the log chance that the points are within ``bounds`` and on their sides of the cuts. Adds its gradient.
 
-    A rounded quantile leaves the count below its middle uncertain by the count in its interval, a uniform error.
+    Added to `of_sum`, it conditions on the cuts. ``constraints`` has the noise of the cuts alone.
     """
-    n, cuts, rank = constraints.n, constraints.cuts, len(reader.whitening)
-    noise, row = np.zeros((2, constraints.noise.shape[1] - rank)), 0
-    for cut in cuts:
-        if cut[HALF_WIDTH]:
-            interval = restrict(store, whole, cut[POSITION] - cut[HALF_WIDTH], cut[POSITION] + cut[HALF_WIDTH])
-            noise[0, row] = constraints.noise[0, rank + row] = (n * math.exp(log_mass(store, interval))) ** 2 / 12
-            row += 1
-    solution = of_sum(store, whole, reader, limits, constraints, bend, density)
-
+    cuts = constraints.cuts
+    _set_noise(store, whole, constraints)
     logs, ends = np.empty(len(cuts) + 1), np.empty(len(cuts) + 1)
     meshes, starts = whole[:0], np.zeros(len(cuts) + 2, np.int64)
     for k in range(len(ends)):
         ends[k] = cuts[k, POSITION] if k < len(cuts) else bounds[1]
         segment = restrict(store, whole, ends[k - 1] if k else bounds[0], ends[k])
         logs[k], meshes, starts[k + 1] = log_mass(store, segment), joined(meshes, segment), starts[k] + len(segment)
-    nodes = with_cuts(logs, np.empty((0, len(logs))), ends, Constraints(n, cuts, noise))
+    nodes = with_cuts(logs, np.empty((0, len(logs))), ends, constraints)
     tilt = untilted(nodes)
     if not minimise(nodes, tilt):
         fail(store)
-    chance, bars, noise_bars = _score(nodes, tilt, 0.0, density)
+    value, bars = log_density(nodes, tilt, 0.0, True)
     for k in range(len(ends)):
         pull_mass(store, meshes[starts[k] : starts[k + 1]], -bars[k])
-    row = 0
-    for cut in cuts:
+    return -value
+
+
+@routine
+def _set_noise(store: Store, whole: Array, constraints: Constraints) -> None:
+    """For the loose cuts. A count that is uncertain by the points in an interval has a uniform error."""
+    row = constraints.noise.shape[1]
+    for cut in constraints.cuts[::-1]:
+        row -= is_loose(cut)
+        if cut[SIDE]:
+            constraints.noise[2, row] = cut[SIDE]
+        elif cut[HALF_WIDTH]:
+            interval = restrict(store, whole, cut[POSITION] - cut[HALF_WIDTH], cut[POSITION] + cut[HALF_WIDTH])
+            constraints.noise[0, row] = (constraints.n * math.exp(log_mass(store, interval))) ** 2 / 12
+
+
+@routine
+def _pull_noise(store: Store, whole: Array, constraints: Constraints, multipliers: Array) -> None:
+    """Add the gradient of the minimum of K through those errors' variances."""
+    row = len(multipliers)
+    for cut in constraints.cuts[::-1]:
+        row -= is_loose(cut)
         if cut[HALF_WIDTH]:
             interval = restrict(store, whole, cut[POSITION] - cut[HALF_WIDTH], cut[POSITION] + cut[HALF_WIDTH])
-            pull_mass(store, interval, 2 * noise[0, row] * (constraints.noise[0, rank + row] - noise_bars[row]))
-            row += 1
-    return Solution(solution.value - chance, solution.ends, solution.tilt)
+            pull_mass(store, interval, constraints.noise[0, row] * multipliers[row] ** 2)

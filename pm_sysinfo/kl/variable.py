@@ -14,6 +14,7 @@ from pm_sysinfo.core.drawing import NumpyRandomVariable, runs_in_python
 from pm_sysinfo.core.gaps import as_observed
 
 MOST_SIMULATED = 10**8
+_REMEMBERED = 20_000
 
 
 class SummaryRV(NumpyRandomVariable):
@@ -60,6 +61,46 @@ class SummaryRV(NumpyRandomVariable):
 @_logprob.register(SummaryRV)
 def _logp(op: SummaryRV, values: list[Any], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
     return pt.as_tensor(op.log_likelihood(values[0], *parameters))
+
+
+class Studies:
+    """Runs some preparation for each study, once. ``labels`` has a sequence for each batch axis, for errors."""
+
+    def __init__(self, name: str, labels: Sequence[Sequence[Any]] = ()) -> None:
+        self.name, self.labels = name, labels
+        self._known: dict[Any, Sequence[Any]] = {}
+
+    def each(
+        self, purpose: str, function: Callable[..., Sequence[Any]], arrays: Sequence[Array], cores: Sequence[int]
+    ) -> list[Array]:
+        """The results of ``function`` for each study, stacked, with their first axes padded with NaN.
+
+        The last ``cores`` axes of the arrays belong to one study. A `ValueError` gains the study's name.
+        """
+        pairs = [(x, x.ndim - core) for x, core in zip(arrays, cores, strict=True)]
+        batch = np.broadcast_shapes(*(x.shape[:k] for x, k in pairs))
+        wide, rows = [np.broadcast_to(x, batch + x.shape[k:]) for x, k in pairs], []
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        for entry in np.ndindex(batch):
+            key = purpose, *(x[entry].tobytes() for x in wide)
+            if key not in self._known:
+                try:
+                    self._known[key] = [np.asarray(x, dtype=float) for x in function(*(x[entry].copy() for x in wide))]
+                except ValueError as error:
+                    labels = self.labels if tuple(map(len, self.labels)) == batch else list(map(range, batch))
+                    study = ", ".join(repr(labels[k][i]) for k, i in enumerate(entry))
+                    where = f"{self.name}, study {study}" if entry else self.name
+                    raise ValueError(f"{where}: {str(error).removesuffix('.')}.") from None
+            rows.append(self._known[key])
+        return [_stacked(column, batch) for column in zip(*rows, strict=True)]
+
+
+def _stacked(arrays: Sequence[Array], batch: tuple[int, ...]) -> Array:
+    table = np.full((len(arrays), *max(x.shape for x in arrays)), np.nan)
+    for k, x in enumerate(arrays):
+        table[(k, *map(slice, x.shape))] = x
+    return table.reshape(batch + table.shape[1:])
 
 
 def sample_size(n: Any) -> int:
