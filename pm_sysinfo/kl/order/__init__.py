@@ -6,6 +6,7 @@ a chain of one-dimensional quadratures. `plan` lays the chain out once, and `log
 """
 
 from pm_sysinfo.kl.order.likelihood import log_likelihood
-from pm_sysinfo.kl.order.report import Plan, Tied, plan
+from pm_sysinfo.kl.order.report import Plan, plan
+from pm_sysinfo.kl.order.values import Tied
 
 __all__ = ["Plan", "Tied", "log_likelihood", "plan"]

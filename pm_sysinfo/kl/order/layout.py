@@ -14,7 +14,7 @@ from pm_sysinfo.core.native import helper, inlined
 # A chain starts with these numbers. OUTSIDE counts the points beyond a histogram, on either side. COUNTS is 0
 # for a continuous law; for a discrete one, an event that spans more integers than it treats the law as continuous.
 LENGTH, SIZE, CONSTANT, OUTSIDE, COUNTS, EVENTS = range(6)
-# Then come pairs (start, end) that locate lists: the ends of the atoms' slivers, and exactly known values.
+# Then come pairs (start, end) that locate lists: the ends of the slivers, and exactly known values.
 SLIVERS, POINTS, HEADER = 6, 8, 10
 # Then a row for each event. POWER is m for the link that leads to it. Beyond KNEE, only a gap can carry R.
 # L lies in (FLOOR, CEILING]. WHOLE asks for nodes on all of (low, high]. BREAKS are the integrand's kinks.

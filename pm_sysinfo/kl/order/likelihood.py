@@ -78,7 +78,8 @@ def _integrate(store: Store, whole: Array, chain: Array) -> float:
         hopeless = passes >= 10 and error > 0.1 and value < -1e5
         if after == before or passes == _MOST_PASSES or hopeless:
             break
-    if error > 1e-5 + 1e-4 * abs(value):
+    # Far from the data a rough value must do: a sampler that starts there needs a slope to follow.
+    if error > 1e-4 and value > -2000:
         return -np.inf
 
     if chain[OUTSIDE]:

@@ -175,7 +175,9 @@ def refine(
             for i in range(NODES):
                 share, peak = share + abs(nodes[p, POSTERIOR, i]), max(peak, nodes[p, MESSAGE, i])
                 mismatch += abs(nodes[p, RELIANCE, i]) * tracks[p, BELOW, MISMATCH]
-            mismatch += share * (tracks[p, OWN, MISMATCH] + tracks[p, ABOVE, MISMATCH] + event[WHOLE] * tracks[p, BELOW, MISMATCH])
+            mismatch += share * (
+                tracks[p, OWN, MISMATCH] + tracks[p, ABOVE, MISMATCH] + event[WHOLE] * tracks[p, BELOW, MISMATCH]
+            )
             # Where a link cuts a panel, it integrates an interpolant exactly, and the posterior may be jagged.
             interpolated = lowest < tracks[p, OWN, END]
             for i in range(NODES):
