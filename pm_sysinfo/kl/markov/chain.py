@@ -64,10 +64,10 @@ def expect(weights: Array, x: Array, y: Array) -> float:
 
 
 @routine
-def factorise(chain: Chain, home: int) -> None:
-    """Factorise I - P without the edges into ``home``, which should be a common state, and fill in the rest."""
+def factorise(chain: Chain, home: int, damping: float) -> None:
+    """Factorise (1 + damping) I - P without the edges into ``home``, a common state, and find the stationary law."""
     band, states, half = chain.band, len(chain.first), chain.band.shape[1] // 2
-    leak, ones = np.zeros(states), np.ones(half)
+    leak, ones = np.full(states, damping), np.ones(half)
     band.fill(0.0)
     for edge in range(len(chain.source)):
         i, j = chain.source[edge], chain.target[edge]
@@ -84,8 +84,6 @@ def factorise(chain: Chain, home: int) -> None:
     total = visits.sum()
     for i in range(states):
         visits[i] /= total
-    for edge in range(len(chain.source)):
-        chain.flow[edge] = visits[chain.source[edge]] * chain.probability[edge]
 
 
 @vectorised
@@ -112,23 +110,31 @@ def _solve_transposed(chain: Chain, x: Array) -> None:
 
 
 @routine
-def increments(chain: Chain, f: Array, out: Array, potential: Array) -> float:
+def increments(chain: Chain, f: Array, damping: float, out: Array, potential: Array) -> float:
     """Split a function of the edges: f = mean + out + potential(source) - potential(target). Returns the mean.
 
     ``out`` has mean zero given the source, so its variance is that of the sum of f over n steps, divided by n.
     """
     band, half, states = chain.band, chain.band.shape[1] // 2, len(potential)
-    mean = _dot(chain.flow, 0, f, 0, len(f))
     potential.fill(0.0)
     for edge in range(len(f)):
-        potential[chain.source[edge]] += chain.probability[edge] * (f[edge] - mean)
+        potential[chain.source[edge]] += chain.probability[edge] * f[edge]
+    mean = _dot(chain.stationary, 0, potential, 0, states)
     for i in range(states):
-        potential[i] += _dot(band[i], chain.first[i] - i + half, potential, chain.first[i], i - chain.first[i])
+        first = chain.first[i]
+        potential[i] += _dot(band[i], first - i + half, potential, first, i - first) - mean
     for i in range(states - 1, -1, -1):
         potential[i] = (potential[i] + _dot(band[i], half + 1, potential, i + 1, chain.last[i] - i)) / band[i, half]
     for edge in range(len(f)):
-        out[edge] = f[edge] - mean + potential[chain.target[edge]] - potential[chain.source[edge]]
+        out[edge] = f[edge] - mean + potential[chain.target[edge]] - (1 + damping) * potential[chain.source[edge]]
     return mean
+
+
+@routine
+def solve_balance(chain: Chain, x: Array, total: float) -> None:
+    """Replace an inflow to each state by the masses, summing to ``total``, whose net outflow matches it."""
+    _solve_transposed(chain, x)
+    add_to(x, 0, total - x.sum(), chain.stationary, 0, len(x))
 
 
 @routine
@@ -137,8 +143,7 @@ def pull_potential(chain: Chain, bar: Array) -> Array:
     weights, out = np.zeros(len(chain.first)), np.empty(len(bar))
     for edge in range(len(bar)):
         weights[chain.target[edge]] += bar[edge]
-    _solve_transposed(chain, weights)
-    total = weights.sum()
+    solve_balance(chain, weights, 0.0)
     for edge in range(len(bar)):
-        out[edge] = weights[chain.source[edge]] * chain.probability[edge] - total * chain.flow[edge]
+        out[edge] = weights[chain.source[edge]] * chain.probability[edge]
     return out

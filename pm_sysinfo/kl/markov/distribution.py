@@ -1,5 +1,6 @@
 """`MarkovKLLikelihood`: averages over a Markov series as an observed PyMC variable."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,16 +10,16 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pm_sysinfo.core.arrays import Array, Tensor, as_tensor, current_shape, current_value
-from pm_sysinfo.core.checks import broadcasts_to, check_count, check_finite, first_index
+from pm_sysinfo.core.checks import broadcasts_to, check_count, check_finite
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.roles import Role, role_of
 from pm_sysinfo.kl.markov.frame import make_frame, make_shortcut
-from pm_sysinfo.kl.markov.likelihood import UNSOLVED, log_likelihood, reference_likelihood
+from pm_sysinfo.kl.markov.likelihood import UNSOLVED, Frame, log_likelihood, reference_likelihood
 from pm_sysinfo.kl.markov.reduction import IMPOSSIBLE
 from pm_sysinfo.kl.markov.reference import into_support
 from pm_sysinfo.kl.markov.transition import Transition, read_transition
 from pm_sysinfo.kl.statistic import Statistic
-from pm_sysinfo.kl.variable import SummaryRV, prepared, sample_size
+from pm_sysinfo.kl.variable import Studies, SummaryRV, prepared, sample_size
 
 METHODS = ("saddlepoint", "large_deviation")
 
@@ -30,36 +31,25 @@ class Design:
     transition: Transition
     prefactor: bool
     parameters: int
+    studies: Studies
     start: float = 0.0
     burn_in: int = 0
 
-    def __post_init__(self) -> None:
-        self.last: tuple[Any, list[Array]] = None, []
-
     def prepare(self, n: Array, observed: Array) -> list[Array]:
         """The fields of `Frame` and `Shortcut`, with the batch axes of ``observed``."""
-        n, observed = np.broadcast_to(n, observed.shape[:-1]).astype(float), observed.astype(float)
-        key, (known, arrays) = (n.shape, n.tobytes(), observed.tobytes()), self.last
-        if key != known:
-            check_finite(observed, "observed")
-            if (bad := ~(np.isfinite(n) & (n >= 1))).any():
-                raise ValueError(f"n must be a finite number, at least 1, but is {n[bad][0]:g}{first_index(bad)}.")
-            entries = [self._prepare_one(entry, n[entry], observed[entry]) for entry in np.ndindex(n.shape)]
-            arrays = [np.reshape(field, n.shape + np.shape(field[0])) for field in zip(*entries, strict=True)]
-            self.last = key, arrays
-        return arrays
+        return self.studies.each(str(self.prefactor), self._prepare_one, (n, observed), (0, 1))
 
-    def _prepare_one(self, entry: tuple[int, ...], n: float, observed: Array) -> tuple[Any, ...]:
-        transition = self.transition
-        try:
-            frame = make_frame(transition.statistic, transition.axis, n, observed)
-            fixed = self.prefactor, transition.addresses(symbolic=False), transition.axis
-            (value,) = reference_likelihood(np.zeros(self.parameters), *fixed, *frame)
-            if value == UNSOLVED:
-                raise ValueError(f"{IMPOSSIBLE}, or they are at the very limit of what is possible.")
-        except ValueError as error:
-            raise ValueError(f"Series {list(entry)}: {error}" if entry else str(error)) from None
-        return *frame, *make_shortcut(transition.statistic, transition.axis, frame, float(value))
+    def _prepare_one(self, n: Array, observed: Array) -> tuple[Any, ...]:
+        check_finite(observed, "observed")
+        if not 1 <= n < np.inf:
+            raise ValueError(f"n must be finite and at least 1, but is {n:g}.")
+        statistic, axis = self.transition.statistic, self.transition.axis
+        frame = make_frame(statistic, axis, float(n), observed)
+        fixed = np.zeros(self.parameters), self.prefactor, self.transition.addresses(symbolic=False), axis
+        (value,) = reference_likelihood(*fixed, *frame)
+        if value == UNSOLVED:
+            raise ValueError(f"{IMPOSSIBLE}, or they are at the very limit of what is possible.")
+        return *frame, *make_shortcut(statistic, axis, frame, float(value))
 
 
 class MarkovRV(SummaryRV):
@@ -98,7 +88,7 @@ def _role(op: MarkovRV, usual: Role) -> Role:
     if op.design.prefactor:
         caveat = "{name} is a saddlepoint density of statistics, less edge terms: compare only with the same ones."
     else:
-        caveat = "{name} is exp(-nD) without its prefactor, and no density: the evidence is off by about log n a term."
+        caveat = "{name} is exp(-nD), which is no density: the evidence is off by about ½ log n a statistic."
     return replace(usual, exact=False, caveat=caveat)
 
 
@@ -136,7 +126,7 @@ def MarkovKLLikelihood(
 
     Notes
     -----
-    The grid is refined until two agree to 0.01 nats, or 2e-7 n if that is more, plus 1% of nD·min(D, 1). If none
+    The grid is refined until two agree to 0.05 nats, or 2e-7 n if that is more, plus 1% of nD·min(D, 1). If none
     do, the log likelihood is -inf. Predictions simulate the series, after a burn-in from the data's mean.
     """
     model = pm.modelcontext(None)
@@ -154,9 +144,17 @@ def MarkovKLLikelihood(
         raise ValueError("n and observed must be numbers or pm.Data, not random variables.")
 
     step, theta = read_transition(transition, order, traced, model)
-    design = Design(step, method == "saddlepoint", current_shape(theta)[0])
-    ellipsoid = design.prepare(count, means)[4].reshape(-1, order + 1, order + 2)
+    design = Design(step, method == "saddlepoint", current_shape(theta)[0] or 0, Studies(model.name_for(name)))
+    frame = Frame(*design.prepare(count, means)[: len(Frame._fields)])
+    if np.isinf(step.axis[1:]).any() and not frame.fences.any((-3, -2, -1)).all():
+        warnings.warn(
+            f"The statistic of {name} does not give the variance of x, so the grid is placed by a guess. The log "
+            "likelihood is -inf wherever that fails, which shows as divergences. Add x and x**2 if you can.",
+            stacklevel=2,
+        )
+    ellipsoid = frame.ellipsoid.reshape(-1, order + 1, order + 2)
     design.start = float(into_support(step.axis, np.mean(-ellipsoid[:, 0, 0] / ellipsoid[:, 0, 1])))
     design.burn_in = int(1000 + 20 * np.max(ellipsoid[:, -1, -1] / ellipsoid[:, 0, 1]) ** 2)
     size = tuple(pt.as_tensor(observed).shape)[:-1] or None
-    return model.register_rv(MarkovRV(design)(theta, n, size=size), name, observed=observed, dims=dims)
+    _, variable = MarkovRV(design)(theta, n, size=size, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
+    return model.register_rv(variable, name, observed=observed, dims=dims)

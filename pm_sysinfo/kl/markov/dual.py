@@ -1,121 +1,129 @@
 """The nearest chain under which k statistics z have mean zero, on any graph of edges.
 
-With weights w on the edges, D = -min over λ of log ρ(λ), where ρ is the largest eigenvalue of w exp(λ·z).
-Newton's method moves λ and the log eigenvector g together. All is in logs, so that weights of exp(-1e8),
-as at a sampler's first point, do no harm.
+With weights w on the edges, D = -min over λ of log ρ(λ), where ρ is the largest eigenvalue of w exp(λ·z). With
+heavy tails log ρ has a wall, where the chain takes to its outermost states, and Newton's method in λ alone
+crawls along it. So the chain's probabilities and the states' masses are unknowns too, beside λ and the log
+eigenvector g, and may change only gradually. Weights of exp(-1e8), as at a sampler's first point, do no harm.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.native import routine
-from pm_sysinfo.kl.markov.chain import Chain, add_to, expect, factorise, increments, pull_potential
+from pm_sysinfo.kl.markov.chain import Chain, add_to, expect, factorise, increments, pull_potential, solve_balance
 
-_ITERATIONS = 80
-_CONVERGED = 1e-13  # the fall in log ρ that is still to come
-_LONGEST = 20.0  # of a step in g, relative to the spread of the row sums
-
-
-class Nearest(NamedTuple):
-    divergence: float  # NaN if not found
-    log_determinant: float  # of the covariance of z's increments
-    multipliers: Array
-    basis: Array  # (k, edges): those increments, made orthonormal
+_ITERATIONS = 70
+_CONVERGED = 1e-13  # the mean square of the step in log probability
+_RARE = -9.0  # Below this log probability, an edge may grow as fast as it likes.
 
 
 @routine
-def nearest(chain: Chain, log_weights: Array, z: Array, guide: Array, known: Array) -> Nearest:
-    """Leave the nearest chain in ``chain``.
+def nearest(chain: Chain, log_weights: Array, z: Array, guide: Array) -> tuple[float, float, Array]:
+    """D, or NaN if it is not found; the log determinant of ∇² log ρ; and z's increments, made orthonormal.
 
-    ``guide`` holds the log weights of a chain to start from, and ``known`` the multipliers of a similar
-    problem, or NaN. The first step regresses the weights on z, which is exact if z is sufficient.
+    The nearest chain is left in ``chain``. ``guide`` holds the log weights of one to start from, and is overwritten.
     """
-    (k, edges), states = z.shape, len(chain.first)
-    # Each of these holds λ and then g.
-    point, base, step = np.zeros(k + states), np.zeros(k + states), np.zeros(k + states)
-    basis, potentials, means = np.empty((k, edges)), np.empty((k, k + states)), np.empty(k)
-    exponent, residual, sums = np.empty(edges), np.empty(edges), np.empty(states)
-    best, fraction, home = np.inf, 1.0, chain.source[np.argmax(guide)]
+    (k, edges), states, source, target = z.shape, len(chain.first), chain.source, chain.target
+    point, moves = np.zeros(k + states), np.empty((k, k + states))  # λ and then g
+    basis, means, exponent, step = np.empty((k, edges)), np.empty(k), np.empty(edges), np.empty(edges)
+    mass, home, damping, magnitude = np.empty(states), source[edges // 2], 0.0, 1.0
 
     for iteration in range(_ITERATIONS):
+        _normalise(chain, guide)
+        factorise(chain, home, damping)
+        if iteration == 0:
+            if chain.stationary[home] < 1e-3 / states:
+                factorise(chain, np.argmax(chain.stationary), damping)
+            mass = chain.stationary.copy()
         for edge in range(edges):
-            exponent[edge] = log_weights[edge] + point[k + chain.target[edge]] - point[k + chain.source[edge]]
+            chain.flow[edge] = max(mass[source[edge]], 1e-20) * chain.probability[edge]
+            exponent[edge] = log_weights[edge] - guide[edge] + point[k + target[edge]] - point[k + source[edge]]
         for a in range(k):
             add_to(exponent, 0, point[a], z[a], 0, edges)
-        _normalise(chain, exponent if iteration else guide, sums)
-        for edge in range(edges):
-            exponent[edge] = sums[chain.source[edge]] + (0.0 if iteration else exponent[edge] - guide[edge])
-        factorise(chain, home)
-        if chain.stationary[home] < 1e-7:
-            factorise(chain, np.argmax(chain.stationary))
 
-        # Any chain's value is a lower bound on log ρ, so a bad λ shows before its eigenvector is known.
+        # The step is the part of the exponent that z and g cannot absorb, plus what brings z's means to zero.
         change = np.zeros(k + states)
-        value = increments(chain, exponent, residual, change[k:])
-        if not value <= best + 1e-12 * (1 + abs(best)) and fraction > 1e-6:
-            fraction /= 3
-            for i in range(k + states):
-                point[i] = base[i] + fraction * step[i]
-            continue
-        home, gap, excess = np.argmax(chain.stationary), expect(chain.flow, residual, residual) / 2, sums.max() - value
-
-        log_determinant = _orthonormalise(chain, z, basis, potentials, means)
-        decrement, rounding = 0.0, (1e-13 * value) ** 2
+        log_root = increments(chain, exponent, damping, step, change[k:])
+        log_determinant = _orthonormalise(chain, z, damping, mass, basis, moves, means)
         for a in range(k):
-            means[a] += expect(chain.flow, basis[a], residual)
-            decrement += means[a] ** 2 / 2
-        if iteration and gap + decrement < _CONVERGED + rounding and excess < 0.1:
-            return Nearest(-value, log_determinant, point[:k].copy(), basis)
-        if iteration and (excess > 1 or gap > decrement or not np.isfinite(decrement)):
-            longest = max(change.max(), -change.min())
-            add_to(point, 0, min(1.0, _LONGEST * (1 + excess) / longest), change, 0, k + states)
-            continue
-
+            along = -means[a] - expect(chain.flow, basis[a], step)
+            add_to(step, 0, along, basis[a], 0, edges)
+            add_to(change, 0, along, moves[a], 0, k + states)
         add_to(point, 0, 1.0, change, 0, k + states)
-        base, step = point.copy(), np.zeros(k + states)
-        for a in range(k):
-            add_to(step, 0, -means[a], potentials[a], 0, k + states)
-        # At λ = 0 the rows sum to about one or less, which is what the first step has to beat.
-        best, fraction = (value + 2 * gap if iteration else 1.0), min(1.0, 3 * fraction)
-        if iteration == 0 and np.isfinite(known.sum()):
-            step.fill(0.0)
-            for a in range(k):  # The rows' first k entries are triangular.
-                row = potentials[k - 1 - a]
-                add_to(step, 0, (known[k - 1 - a] - step[k - 1 - a]) / row[k - 1 - a], row, 0, k + states)
-        add_to(point, 0, fraction, step, 0, k + states)
-    return Nearest(np.nan, np.nan, known, basis)
+        size = expect(chain.flow, step, step)
+        if iteration == 0:  # Later, multipliers that run away must not loosen the test.
+            magnitude = 1 + abs(log_root)
+        rounding = 1e-13 * magnitude
+        if not size < 1e12 * magnitude**2:
+            break
+
+        fraction, balanced = min(1.0, 1 / np.sqrt(size)), np.zeros(states)
+        add_to(balanced, 0, damping, mass, 0, states)
+        for edge in range(edges):
+            balanced[target[edge]] += chain.flow[edge] * step[edge]
+        solve_balance(chain, balanced, 1.0)
+        imbalance = 0.0
+        for i in range(states):
+            imbalance += abs(balanced[i] - mass[i])
+        settled = size + imbalance**2 / 100 < _CONVERGED + rounding**2 and damping < 1e-9 + rounding
+        if settled and _gain(chain, guide, step) < 1e-3 + 100 * rounding:
+            return -log_root, log_determinant, basis
+
+        for edge in range(edges):
+            move = max(fraction * step[edge], -3.0)
+            if move > 1e-3 and guide[edge] + move > _RARE:
+                move = max(np.log1p(move), _RARE - guide[edge])
+            guide[edge] += move
+        for i in range(states):
+            mass[i] = max(mass[i] + fraction * (balanced[i] - mass[i]), mass[i] / 10, 1e-20)
+        # Damping keeps states that trap the chain for ages from throwing the next step off.
+        home, damping = np.argmax(mass), min(0.01, 0.01 * np.sqrt(size), 10 * size)
+    return np.nan, np.nan, basis
 
 
 @routine
-def _normalise(chain: Chain, log_weights: Array, sums: Array) -> None:
-    """Set the chain's probabilities in proportion to the weights, and find the log of each row's sum."""
+def _normalise(chain: Chain, logs: Array) -> None:
+    """Make ``logs`` the logs of probabilities given each source, and give those to the chain."""
     start = 0
-    for state in range(len(sums)):
+    for state in range(len(chain.first)):
         end, top, total = start, -np.inf, 0.0
-        while end < len(log_weights) and chain.source[end] == state:
-            top, end = max(top, log_weights[end]), end + 1
+        while end < len(logs) and chain.source[end] == state:
+            top, end = max(top, logs[end]), end + 1
         for edge in range(start, end):
-            chain.probability[edge] = np.exp(max(log_weights[edge] - top, -200.0))  # keeps the chain in one piece
+            chain.probability[edge] = np.exp(max(logs[edge] - top, -200.0))  # The floor keeps the chain in one piece.
             total += chain.probability[edge]
+        top += np.log(total)
         for edge in range(start, end):
             chain.probability[edge] /= total
-        sums[state], start = top + np.log(total), end
+            logs[edge] -= top
+        start = end
 
 
 @routine
-def _orthonormalise(chain: Chain, z: Array, basis: Array, potentials: Array, means: Array) -> float:
-    """Gram-Schmidt on z's increments. A row of ``potentials`` is the move in (λ, g) that adds that of ``basis``."""
+def _gain(chain: Chain, logs: Array, step: Array) -> float:
+    """A bound on how much larger log ρ could be, through states that have no mass yet (Collatz and Wielandt)."""
+    sums = np.zeros(len(chain.first))
+    for edge in range(len(logs)):
+        sums[chain.source[edge]] += np.exp(logs[edge] + step[edge])
+    return np.log(sums.max())
+
+
+@routine
+def _orthonormalise(
+    chain: Chain, z: Array, damping: float, mass: Array, basis: Array, moves: Array, means: Array
+) -> float:
+    """Gram-Schmidt on z's increments. A row of ``moves`` is the move in (λ, g) that adds that of ``basis``."""
     k, log_determinant = len(z), 0.0
-    potentials.fill(0.0)
+    moves.fill(0.0)
     for a in range(k):
-        row, move = basis[a], potentials[a]
-        means[a], move[a] = increments(chain, z[a], row, move[k:]), 1.0
+        row, move = basis[a], moves[a]
+        means[a], move[a] = increments(chain, z[a], damping, row, move[k:]), 1.0
+        for i in range(len(mass)):
+            means[a] += damping * mass[i] * move[k + i]
         for b in range(a):
             overlap = expect(chain.flow, row, basis[b])
             add_to(row, 0, -overlap, basis[b], 0, len(row))
-            add_to(move, 0, -overlap, potentials[b], 0, len(move))
+            add_to(move, 0, -overlap, moves[b], 0, len(move))
             means[a] -= overlap * means[b]
         variance = expect(chain.flow, row, row)
         scale = 1 / np.sqrt(variance)
@@ -140,7 +148,7 @@ def pull_determinant(chain: Chain, basis: Array) -> Array:
     for a in range(k):
         for edge in range(edges):
             squares[edge] += basis[a, edge] ** 2
-    increments(chain, squares, bar, np.empty(len(chain.first)))
+    increments(chain, squares, 0.0, bar, np.empty(len(chain.first)))
     for a in range(k):
         for edge in range(edges):
             squares[edge] = chain.flow[edge] * basis[a, edge]

@@ -28,7 +28,7 @@ def make_frame(statistic: Statistic, axis: Array, n: float, observed: Array) -> 
 
     with np.errstate(all="ignore"):
         centre, root = fit_reference(statistic, axis, observed)
-        fences = _fences(statistic, axis, centre + normals(512, size) @ root.T)
+        fences = _fences(statistic, axis, n, centre + normals(512, size) @ root.T)
     if kind == WHOLE:  # Rare counts have a small sd, but still move in steps of one.
         root = np.linalg.cholesky(root @ root.T + np.eye(size) / 4)
     elif root[-1, -1] < max(5e-3 * root[0, 0], 1e-6 * (1 if kind in (LOG, LOGIT) else abs(centre))):
@@ -75,8 +75,13 @@ def _cycles(centre: float, sd: float, size: int, count: int) -> Array:
     return paths[:, (np.arange(length)[:, None] + np.arange(size)) % length]
 
 
-def _fences(statistic: Statistic, axis: Array, y: Array) -> Array:
-    """A range is set only in a coordinate whose second moment the statistics give."""
+def _fences(statistic: Statistic, axis: Array, n: float, y: Array) -> Array:
+    """The range, as an ellipsoid of radius 1 in x or else y, if the statistics give that coordinate's variance.
+
+    With heavy tails the tilt diverges, and the range decides the answer. It ends where one excursion alone would
+    move a second moment by a few standard errors: about where the largest of n values lies if the fourth moment
+    is barely finite. Light tails never reach it. A persistent level counts as fewer than n values.
+    """
     size, x = y.shape[1], to_values(axis, y)
     fences, h = np.zeros((2, size, size + 1)), at_windows(statistic, x)
     h = h[:, np.isfinite(h).all(0)]
@@ -89,5 +94,8 @@ def _fences(statistic: Statistic, axis: Array, y: Array) -> Array:
             covariance = np.cov(values.T) + np.eye(size) * (axis[0] == WHOLE) / 4
             if np.linalg.cond(covariance) < 1e12:
                 fence[:] = _ellipsoid(values.mean(0), np.linalg.cholesky(covariance))
+                ratio = fence[0, 1] / fence[-1, -1]
+                counts = np.append(n * ratio**2 / (2 - ratio**2), np.full(size - 1, n))
+                fence /= np.sqrt(30 + 4 * np.sqrt(counts))[:, None]
                 break
     return fences

@@ -7,13 +7,14 @@ import numpy as np
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.callback import call
 from pm_sysinfo.core.kernel import array_kernel, scalar_kernel
-from pm_sysinfo.core.native import inlined, routine
+from pm_sysinfo.core.native import hot, inlined, routine
 from pm_sysinfo.kl.markov.chain import add_to, make_chain
 from pm_sysinfo.kl.markov.dual import nearest, pull_determinant
 from pm_sysinfo.kl.markov.grid import WHOLE, Grid, connect, make_grid
 
-TOLERANCE = 0.01  # nats, between a grid and the next coarser
+TOLERANCE = 0.05  # nats, between a grid and the next coarser
 FIRST_RADIUS, FIRST_STEP = 6.7, 1.05  # in sds of the data and of their innovations: 1e-7 for a Gaussian chain
+_WORTH_RETRYING = 10_000  # edges
 UNSOLVED, UNRESOLVED = -np.inf, np.nan
 
 
@@ -116,61 +117,78 @@ def _on_grids(
 ) -> float:
     """Widen the grid until the nearest chain leaves its rim empty, and refine it until the value stands still."""
     n, order, whole = frame.n[()], len(frame.ellipsoid) - 1, axis[0] == WHOLE
-    k = 0
-    while k < len(frame.target) and frame.whitening[k].any():
-        k += 1
     innovation = 1 / frame.ellipsoid[order, order + 1]
-    radius, step = FIRST_RADIUS, FIRST_STEP * innovation
-    known, previous, outcome, failures = np.full(k, np.nan), np.nan, UNSOLVED, 0
+    strides = innovation > 3 and axis[2] - axis[1] > 64  # Broad laws of counts are smooth enough to skip values.
+    tolerance, refinement = max(TOLERANCE, 2e-7 * n), 1.4 if order == 1 else 1.2
+    radius, fineness, previous, outcome, failures = FIRST_RADIUS, FIRST_STEP, np.nan, UNSOLVED, 0
 
     for _ in range(40):
-        if whole:  # Broad laws of counts are smooth enough to be summed in strides.
-            step = 1.0 if innovation < 3 or axis[2] - axis[1] < 64 else max(1.0, np.floor(step))
+        step = fineness * innovation
+        if whole:
+            step = max(1.0, np.floor(step) * strides)
         grid = make_grid(axis, frame.ellipsoid, radius, step)
         table = call(addresses[0], _windows(grid, np.arange(len(grid.outermost))), theta)
         log_weights, guide, usable = _weigh(grid, table, frame, reference)
         kept, source, target = connect(grid, usable)
         if len(kept) == 0:
             break
-        z = np.zeros((k, len(kept)))
-        for edge in range(len(kept)):
-            log_weights[edge], guide[edge] = log_weights[kept[edge]], guide[kept[edge]]
-        for b in range(len(frame.target)):
-            centred = np.empty(len(kept))
-            for edge in range(len(kept)):
-                centred[edge] = table[b + 1, kept[edge]] - frame.target[b]
-            for a in range(k):
-                add_to(z[a], 0, frame.whitening[a, b], centred, 0, len(kept))
-
-        chain = make_chain(source, target)
-        found = nearest(chain, log_weights[: len(kept)], z, guide[: len(kept)], known)
-        divergence, known = found.divergence, found.multipliers
+        chain, z = make_chain(source, target), _whiten(table, frame, kept)
+        divergence, log_determinant, basis = nearest(chain, _take(log_weights, kept), z, _take(guide, kept))
         if np.isnan(divergence):
-            failures, radius, step, previous = failures + 1, radius * 1.25, step / 1.25, np.nan
-            known.fill(np.nan)
-            if failures == 4 or len(frame.allowed):
+            if (failures > 2 and len(kept) > _WORTH_RETRYING) or failures > 10 or len(frame.allowed):
                 break
+            failures, previous, fineness = failures + 1, np.nan, fineness / refinement
+            radius *= 1.3 if failures > 2 or (whole and step == 1) else 1.0
             continue
 
-        value = prefactor * (frame.log_jacobian[()] + (k * np.log(n / (2 * np.pi)) - found.log_determinant) / 2)
-        value, outcome, rim = value - n * divergence, UNRESOLVED, 0.0
+        value = prefactor * (frame.log_jacobian[()] + (len(z) * np.log(n / (2 * np.pi)) - log_determinant) / 2)
+        value, outcome = value - n * divergence, UNRESOLVED
         # Far below the best fit, where a sampler only passes through, a small part of the shortfall is no loss.
-        tolerance = max(TOLERANCE, 2e-7 * n) + 0.01 * n * abs(divergence) * min(abs(divergence), 1.0)
-        for edge in range(len(kept)):
-            rim += chain.flow[edge] * grid.outermost[kept[edge]]
-        if n * rim * max(1.0, innovation / step) > tolerance / 3:
-            radius, previous = radius * 1.3, np.nan
-        elif (whole and step == 1) or abs(value - previous) <= tolerance:
+        slack = 0.01 * n * abs(divergence) * min(abs(divergence), 1.0)
+        spill = 10 * n * max(1.0, innovation / step) * _on_rim(grid, kept, chain.flow) / tolerance
+        if spill > 1:
+            radius, previous = radius * (1.3 if spill < 30 else 1.7), np.nan
+        elif (whole and step == 1) or abs(value - previous) <= tolerance + slack:
             if wanted:
                 bar = np.zeros(len(kept))
                 add_to(bar, 0, n, chain.flow, 0, len(kept))
                 if prefactor:
-                    add_to(bar, 0, -0.5, pull_determinant(chain, found.basis), 0, len(kept))
+                    add_to(bar, 0, -0.5, pull_determinant(chain, basis), 0, len(kept))
                 add_to(gradient, 0, 1.0, _pull(addresses, _windows(grid, kept), bar, 1, theta), 0, len(theta))
             return value
         else:
-            step, previous = step / (1.5 if order == 1 else 1.2), value
+            fineness, previous = step / innovation / refinement, value
     return outcome
+
+
+@routine
+def _take(values: Array, edges: Array) -> Array:
+    taken = np.empty(len(edges))
+    for i in range(len(edges)):
+        taken[i] = values[edges[i]]
+    return taken
+
+
+@hot
+def _on_rim(grid: Grid, edges: Array, flow: Array) -> float:
+    total = 0.0
+    for i in range(len(edges)):
+        total += flow[i] * grid.outermost[edges[i]]
+    return total
+
+
+@routine
+def _whiten(table: Array, frame: Frame, edges: Array) -> Array:
+    k = 0
+    while k < len(frame.target) and frame.whitening[k].any():
+        k += 1
+    z, centred = np.zeros((k, len(edges))), np.empty(len(edges))
+    for b in range(len(frame.target)):
+        for i in range(len(edges)):
+            centred[i] = table[b + 1, edges[i]] - frame.target[b]
+        for a in range(k):
+            add_to(z[a], 0, frame.whitening[a, b], centred, 0, len(edges))
+    return z
 
 
 @routine
@@ -185,29 +203,24 @@ def _windows(grid: Grid, edges: Array) -> Array:
 
 @routine
 def _weigh(grid: Grid, table: Array, frame: Frame, reference: bool) -> tuple[Array, Array, Array]:
-    """Each edge's log weight under the transition and under the reference, and whether it can be taken.
-
-    With heavy tails the tilt diverges, and the range decides the answer. It ends softly where one window alone
-    would move the second moments by a few standard errors: about where the largest of n lies if the fourth
-    moment is barely finite. Light tails never reach it.
-    """
-    order, edges, n = len(grid.nodes) - 1, len(grid.outermost), frame.n[()]
+    """Each edge's log weight under the transition and under the reference, and whether it can be taken."""
+    order, edges = len(grid.nodes) - 1, len(grid.outermost)
     log_weights, guide, usable = np.empty(edges), np.empty(edges), np.empty(edges, np.bool_)
-    limit, last = 30 + 4 * np.sqrt(n), frame.ellipsoid[order:]
+    last = frame.ellipsoid[order:]
     log_scale = np.log(frame.ellipsoid[order, order + 1] / np.sqrt(2 * np.pi))
     for edge in range(edges):
         node = grid.nodes[0, edge]
         reach = _squared(frame.fences[0], grid.x, grid.nodes, edge) + _squared(
             frame.fences[1], grid.y, grid.nodes, edge
         )
-        fence = (((reach / limit) ** 2) ** 2) ** 2
+        fence = ((reach**2) ** 2) ** 2  # a soft end, which the trapezoid rule can follow
         guide[edge] = log_scale - _squared(last, grid.y, grid.nodes, edge) / 2 - grid.log_stretch[node]
         log_weights[edge] = (guide[edge] if reference else table[0, edge]) + grid.log_width[node] - fence
         guide[edge] += grid.log_width[node] - fence
         total = log_weights[edge]
         for row in range(1, len(table)):
             total += table[row, edge]
-        usable[edge] = np.isfinite(total) and fence < 1e4 and (len(frame.allowed) == 0 or frame.allowed[edge] > 0)
+        usable[edge] = np.isfinite(total) and fence < 200 and (len(frame.allowed) == 0 or frame.allowed[edge] > 0)
     return log_weights, guide, usable
 
 

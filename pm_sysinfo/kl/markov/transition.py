@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pymc.pytensorf import collect_default_updates, find_rng_nodes, reseed_rngs
+from pymc.pytensorf import collect_default_updates
 from pytensor.compile import SharedVariable
 from pytensor.graph import FunctionGraph, ancestors, graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import dfs_rewriter
@@ -60,20 +60,25 @@ class Transition:
         return as_tensor([callback.address(symbolic) for callback in self.callbacks], "addresses")
 
     @cached_property
-    def _sampler(self) -> Any:
-        def advance(*lags: Any) -> Any:
-            new = graph_replace(self.step, dict(zip(self.lags, lags, strict=True)), strict=False)
-            return [new.astype(lags[0].dtype), *lags[:-1]], collect_default_updates([new], inputs=[*lags])
+    def _sampler(self) -> tuple[Any, int]:
+        """A compiled loop, and how many random generators it takes."""
+        updates, order = collect_default_updates([self.step], inputs=[*self.lags, self.parameters]), len(self.lags)
 
-        start, steps = self.lags[0].type(), pt.lscalar()
-        with_rng = pytensor.scan(advance, outputs_info=[start] * len(self.lags), n_steps=steps)
-        path = with_rng[0][0] if len(self.lags) > 1 else with_rng[0]
-        return pytensor.function([self.parameters, start, steps], path, updates=with_rng[1], on_unused_input="ignore")
+        def advance(*state: Any) -> list[Any]:
+            previous = dict(zip([*self.lags, *updates], state, strict=True))
+            new, *generators = graph_replace([self.step, *updates.values()], previous, strict=False)
+            return [new.astype(state[0].dtype), *state[: order - 1], *generators]
+
+        start, steps, generators = pt.dscalar(), pt.lscalar(), [generator.type() for generator in updates]
+        state = [start.astype(self.lags[0].dtype)] * order + generators
+        path = pytensor.scan(advance, outputs_info=state, n_steps=steps, return_updates=False)[0]
+        inputs = [self.parameters, start, steps, *generators]
+        return pytensor.function(inputs, path, on_unused_input="ignore"), len(generators)
 
     def path(self, rng: np.random.Generator, theta: Array, start: float, steps: int) -> Array:
         """``steps`` new values, after lags that are all ``start``."""
-        reseed_rngs(find_rng_nodes(self._sampler.get_shared()), rng.integers(2**62))
-        return self._sampler(theta, np.asarray(start).astype(self.lags[0].dtype), steps)
+        function, count = self._sampler
+        return function(theta, start, steps, *map(np.random.default_rng, rng.integers(2**62, size=count)))
 
 
 def read_transition(
