@@ -1,6 +1,5 @@
 """The likelihood of quantiles, extremes and histograms against enumeration, closed forms and plain quadrature."""
 
-import time
 from collections import defaultdict
 from functools import cache
 from itertools import combinations_with_replacement, pairwise
@@ -236,6 +235,12 @@ def test_a_median_in_the_valley_between_two_modes(mu, step):
     assert logp(("modes", 0.5, mu), 20, [0.5], [mu / 2 + 0.5], step) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("n", [2, 6, 12, 30, 10_000_000])
+@pytest.mark.parametrize("mu", [0.7, 1, 1.2])
+def test_a_law_much_narrower_than_the_rounding(mu, n):
+    assert logp(("normal", mu, 0.004), n, FIVE[1:4], [1, 1, 1], 1) == pytest.approx(0, abs=1e-6)
+
+
 def single_count(frozen, n, p, value):
     k, g = int((n - 1) * p) + 1, (n - 1) * p % 1
     j = np.arange(np.ceil(value), np.ceil(value / g) + 1)
@@ -323,6 +328,10 @@ def test_values_that_follow_from_the_others_are_left_out():
     # The quartiles of three values are half-way from the median to the extremes.
     expected = np.log(6 * 4) + stats.norm(1, 2).logpdf([0, 1, 4]).sum()
     assert logp(NORMAL, 3, FIVE[1:4], [0.5, 1, 2.5]) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_half_that_was_rounded_up():
+    assert logp(COUNTS, 30, [0.25], [2.3], 0.1) == logp(COUNTS, 30, [0.25], [2.25])
 
 
 def test_a_step_near_the_precision_of_floats():

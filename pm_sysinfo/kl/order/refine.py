@@ -116,7 +116,7 @@ def _split(store: Store, tracks: Array, terms: Array, singular: bool, cuts: Arra
     for k in range(6 * len(store.theta) if singular else 0):
         track, bound = tracks[k % 3], store.theta[k // 6, UPPER if k // 3 % 2 else LOWER]
         fraction = (bound - track[START]) / (track[END] - track[START])
-        for level in range(1, 5 if track[MISMATCH] > 1e-9 and 0 <= fraction <= 1 else 0):
+        for level in range(1, 5 if track[MISMATCH] > 1e-9 and -1e-3 <= fraction <= 1.001 else 0):
             # Unequal, as a jump in the very middle of a panel would hide its error.
             _cut(cuts, used, e, tracks[OWN], fraction + 6.0**-level)
             _cut(cuts, used, e, tracks[OWN], fraction - 0.7 * 6.0**-level)
@@ -184,6 +184,7 @@ def refine(
                 terms[i] = nodes[p, POSTERIOR, i]
                 if interpolated:
                     terms[i] = math.exp(nodes[p, MESSAGE, i] - peak) * (0.8 - nodes[p, FRACTION + OWN, i]) ** power
+            mismatch *= 10  # The fractions are less accurate than the mass, and are raised to a power.
             error = share * _roughness(terms, interpolated) + mismatch
             # A steep slope can hide between a panel's end and its first node, but shows against the neighbour.
             for side in range(0 if interpolated or grid.lattice[e] or event[WHOLE] else 2):

@@ -111,16 +111,20 @@ def first_cuts(store: Store, whole: Array, chain: Array, events: Array, cuts: Ar
         width = width if width > 0 and not event[WHOLE] else np.inf
         start = _invert(store, whole, event, gate, centre - width, width / 20)
         end = _invert(store, whole, event, gate, centre + width, width / 20)
-        if len(lines) and start < end and not event[WHOLE]:
-            if log_density_at(store, start) > log_density_at(store, end):
-                end = tame(store, chain, event, start, end)
-            else:
-                start = tame(store, chain, event, end, start)
+        steep = start
+        if event[KIND] != FREE and start < end and not chain[COUNTS]:
+            first, last = log_density_at(store, start), log_density_at(store, end)
+            if 2 * _FOLDS < abs(first - last) < np.inf:
+                # A wide window in F can have all its mass at one end in x.
+                near, far = (start, end) if first > last else (end, start)
+                fall = 1000 * (max(first, last) - log_density_at(store, near + (far - near) / 1000))
+                steep = near + (far - near) * _FOLDS / fall if 2 * _FOLDS < fall < np.inf else start
+                end = tame(store, chain, event, start, end) if fall > 0 and near == start and not event[WHOLE] else end
         least = 1e-13 * max(abs(start), abs(end))  # Far from the data, a window can be finer than floats are.
         start, end = max(min(start, end - least), low), min(max(end, start + least), knee)
-        for k in range(6):
+        for k in range(7):
             own[k] = start
-        own[1], used[e] = event[HIGH] if event[WHOLE] else end, 6
+        own[1], own[6], used[e] = event[HIGH] if event[WHOLE] else end, min(steep, end), 7
         if min(centre, width) + min(1 - centre, width) > 1.3 * width:
             own[2] = (start + end) / 2
         if not len(lines):
