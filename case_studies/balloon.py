@@ -21,7 +21,7 @@ SOURCE = (
 )
 PARAMETERS = ["mu", "sigma", "share", "depth", "spread"]
 FULL, MEANS, NORMAL = "all values", "five means", "five means, normal approximation"
-METHODS = {FULL: None, MEANS: "saddlepoint", NORMAL: "quadratic"}
+METHODS: dict[str, Any] = {FULL: None, MEANS: "saddlepoint", NORMAL: "quadratic"}
 STYLES: dict[str, dict[str, Any]] = {
     FULL: {"color": "0.3"},
     MEANS: {"color": "#d55e00"},
@@ -58,7 +58,7 @@ def run(out: Path, data: Path) -> Conclusion:
 
     # Away from the peak: the log likelihood along sigma, with the other parameters at their means.
     sums, best = psi.kl.Accumulator(statistic()).update(residuals), draws[FULL].mean().to_dict()
-    known = {"statistic": sums.statistic, "n": sums.n}
+    known: dict[str, Any] = {"statistic": sums.statistic, "n": sums.n}
     sigmas = np.linspace(0.02, 0.06, 41)
     law = residual(**best | {"sigma": sigmas, "depth": np.full_like(sigmas, best["depth"])})
     curves = {FULL: pm.logp(law, residuals[:, None]).sum(0)}
@@ -108,7 +108,7 @@ def _plot_projection(residuals: np.ndarray, projection: Any) -> Figure:
     axes = figure.add_subplot()
     edges = np.arange(-0.6105, 0.2, 0.02)
     weights = np.full(len(residuals), 1 / (0.02 * len(residuals)))
-    axes.hist(residuals, edges, weights=weights, color="0.85", label="the residuals")
+    axes.hist(residuals, edges.tolist(), weights=weights, color="0.85", label="the residuals")
     projection.plot(axes, limits=(-0.6, 0.2))
     axes.set(xlabel="residual", title=f"A poor guess, moved to fit the five means: {axes.get_title()}")
     return figure

@@ -34,7 +34,7 @@ def minimise(function: Function, point: Array) -> Minimum:
         length = _search(function, point, step, value, promise) if promise > 1e-10 else 0.0
         if not length:
             # Rounding or a kink can stop the search a little short, which is no failure.
-            return Minimum(point, value, axes[curvatures > _FLAT], bool(promise < 1e-2))
+            return Minimum(point, value, axes[np.abs(curvatures) > _FLAT], bool(promise < 1e-2))
         point = point + length * step
         value, gradient = function(point)
     return Minimum(point, value, np.empty((0, len(point))), False)

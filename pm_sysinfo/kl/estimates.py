@@ -19,7 +19,7 @@ from pm_sysinfo.core.arrays import UNCOMPILED, Array
 from pm_sysinfo.kl.descent import Minimum, minimise
 from pm_sysinfo.kl.variable import SummaryRV
 
-_PROBE = 0.05
+_PROBE = 0.3  # standard errors
 
 
 class Estimate(NamedTuple):
@@ -69,8 +69,14 @@ class _Distance:
         outputs = [rewrite_pregrad(distances), free, *model.replace_rvs_by_values([model[name] for name in self.names])]
         outputs, flat = join_nonshared_inputs(start, outputs, values) if values else (outputs, pt.dvector())
         gradient = pt.grad(outputs[0].sum(), flat, disconnected_inputs="ignore")
-        self.evaluate = compile_graph([flat], [*outputs[:2], gradient], on_unused_input="ignore")
+        # The kernels are compiled already, and a search is over before Numba could compile the rest.
+        self._evaluate = compile_graph([flat], [*outputs[:2], gradient], mode="FAST_COMPILE", on_unused_input="ignore")
         self._constrain = pytensor.function([flat], outputs[2:], mode=UNCOMPILED, on_unused_input="ignore")
+
+    @np.errstate(all="ignore")
+    def evaluate(self, point: Array) -> list[Array]:
+        """Each study's nD and number of free statistics, and the gradient of the total."""
+        return self._evaluate(point)
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         distances, _, gradient = self.evaluate(point)
@@ -161,9 +167,12 @@ def goodness_of_fit(model: pm.Model | None = None, *, level: float = 0.05) -> Fi
     distances, free, _ = distance.evaluate(found.point)
     leverages, rank = np.zeros(len(free)), 0
     for axis in found.axes:
-        above, below = (distance.evaluate(found.point + sign * _PROBE * axis)[0] - distances for sign in (1, -1))
-        # A parameter that has run to its bound is far from a parabola, and absorbs no degree of freedom.
-        if all(0.25 < 2 * rise.sum() / _PROBE**2 < 4 for rise in (above, below)):
+        for length in _PROBE * 3.0 ** np.arange(5):  # A kink at the minimum makes the axis too short.
+            above, below = (distance.evaluate(found.point + sign * length * axis)[0] - distances for sign in (1, -1))
+            if not (above + below).sum() < _PROBE**2 / 2:
+                break
+        # A parameter that has run to its bound is flat on one side, and absorbs no degree of freedom.
+        if all(_PROBE**2 / 100 < rise.sum() < np.inf for rise in (above, below)):
             leverages, rank = leverages + (above + below) / (above + below).sum(), rank + 1
 
     statistics, dofs = 2 * np.maximum(distances, 0), np.clip(free - leverages, 0, free).round(2)

@@ -39,6 +39,8 @@ class Framer:
 
         That is a probability in the directions of whole-numbered statistics, and a density in the others.
         """
+        if observed.shape != (self.hull.statistic.size,):
+            raise ValueError(f"observed must have {self.hull.statistic.size} mean(s), one for each statistic.")
         if not (np.isfinite(observed).all() and 0 < n < np.inf):
             raise ValueError(f"observed must be finite and n positive, but they are {observed} and {n:g}.")
         whole_support = self.hull.about(observed)
@@ -54,7 +56,7 @@ class Framer:
             raise _on_the_edge(hull)
         if n % 1 == 0 and n < (smooth := np.sum(~is_lattice[kept])):
             raise ValueError(f"The means of {smooth} statistics have no density when n is only {n:g}.")
-        rows = np.linalg.qr(hull.whitening @ expand, mode="r")
+        rows = np.asarray(np.linalg.qr(hull.whitening @ expand, mode="r"))
         whitening, gauges = np.zeros_like(hull.whitening), np.zeros((2, len(observed)))
         whitening[: len(kept), kept] = rows
         for side, limit in enumerate(limits):

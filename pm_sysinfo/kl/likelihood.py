@@ -1,6 +1,5 @@
 """`KLLikelihood`: the means of any statistic of n independent values, as a PyMC distribution."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +9,8 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import Continuous
 from pymc.distributions.shape_utils import convert_dims
 
-from pm_sysinfo.core.arrays import Array, Tensor, as_tensor, current_shape, current_value
-from pm_sysinfo.core.checks import broadcasts_to, check_finite, first_index
+from pm_sysinfo.core.arrays import Array, Shape, Tensor, as_tensor, current_shape, current_value
+from pm_sysinfo.core.checks import broadcasts_to, check_finite, first_index, fits
 from pm_sysinfo.core.gaps import as_observed
 from pm_sysinfo.core.law import Law, read_law
 from pm_sysinfo.core.op import apply
@@ -19,53 +18,31 @@ from pm_sysinfo.core.roles import Role, role_of
 from pm_sysinfo.kl.divergence import METHODS, Frame, log_likelihood
 from pm_sysinfo.kl.frame import Framer
 from pm_sysinfo.kl.statistic import Statistic
-from pm_sysinfo.kl.variable import SummaryRV, prepared, sample_size
+from pm_sysinfo.kl.variable import Studies, SummaryRV, prepared, sample_size
 
 _DENSITIES = ("saddlepoint", "quadratic")
 _FRAME_AXES = (0, 1, 2, 1, 2, 1, 2, 0)
-_REMEMBERED, _BLOCK = 10_000, 2**18
+_BLOCK = 2**18
 
 
 class Design:
-    """What is fixed about a `KLLikelihood`. ``name`` and ``labels``, one sequence a batch axis, are for errors."""
+    """What is fixed about a `KLLikelihood`."""
 
-    def __init__(self, law: Law, statistic: Statistic, method: str) -> None:
+    def __init__(self, law: Law, statistic: Statistic, method: str, studies: Studies) -> None:
         if method not in METHODS:
             raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
-        self.law, self.statistic, self.method = law, statistic, method
+        self.law, self.statistic, self.method, self.studies = law, statistic, method, studies
         self.framer = Framer(statistic, law.support, law.discrete, law.atoms)
-        self.name = "KLLikelihood"
-        self.labels: list[Sequence[Any]] = []
-        self._known: dict[tuple[bytes, float], tuple[Frame, float]] = {}
 
     def frames(self, observed: Array, n: Array) -> list[Array]:
         """The fields of each study's `Frame` and its log factor, stacked over the batch axes."""
-        if observed.shape[-1:] != (self.statistic.size,):
-            raise ValueError(f"observed must be shaped (..., {self.statistic.size}), not {observed.shape}.")
-        batch = np.broadcast_shapes(observed.shape[:-1], n.shape)
-        observed, n = np.broadcast_to(observed, (*batch, self.statistic.size)), np.broadcast_to(n, batch)
-        found = [self._frame(observed[entry].copy(), float(n[entry]), entry, batch) for entry in np.ndindex(batch)]
-        most = max(len(frame.landmarks) for frame, _ in found)
-        rows = []
-        for frame, log_factor in found:
-            padded = np.vstack([frame.landmarks, np.full((most - len(frame.landmarks), 2), np.nan)])
-            rows.append((*frame._replace(landmarks=padded), log_factor))
-        return [np.reshape(field, batch + np.shape(field[0])) for field in zip(*rows, strict=True)]
+        return self.studies.each("frame", self._frame, [observed, n], [1, 0])
 
-    def _frame(self, observed: Array, n: float, entry: tuple[int, ...], batch: tuple[int, ...]) -> tuple[Frame, float]:
-        if (key := (observed.tobytes(), n)) not in self._known:
-            if len(self._known) > _REMEMBERED:
-                self._known.clear()
-            try:
-                frame, log_factor = self.framer(observed, n)
-                if self.method == "quadratic" and not frame.whitening[-1].any():
-                    raise ValueError(f'The means {observed} are at their bounds, where "quadratic" does not apply.')
-                self._known[key] = frame, log_factor
-            except ValueError as error:
-                known = tuple(map(len, self.labels)) == batch
-                study = ", ".join(repr(self.labels[k][i] if known else i) for k, i in enumerate(entry))
-                raise ValueError(f"{self.name}{f', study {study}' if entry else ''}: {error}") from None
-        return self._known[key]
+    def _frame(self, observed: Array, n: Array) -> list[Any]:
+        frame, log_factor = self.framer(observed, float(n))
+        if self.method == "quadratic" and not frame.whitening[-1].any():
+            raise ValueError(f'The means {observed} are at their bounds, where "quadratic" does not apply.')
+        return [*frame, log_factor]
 
     def arguments(self, value: Tensor, theta: Tensor, n: Tensor) -> tuple[list[Any], Frame, Tensor]:
         """A kernel's inputs, the frame among them, and its log factor."""
@@ -111,6 +88,7 @@ class KLLikelihood(Continuous):
     - ``"large_deviation"``: −nD.
     - ``"quadratic"``: the normal approximation to the means, from the mean and covariance of h under ``dist``.
     - ``"exponential"``: −nD with ``dist`` replaced by the maximum-entropy distribution that has its means of h.
+      Unless h is sufficient, its means must bound the data, as a variance does; if not, the result is −inf.
 
     Parameters
     ----------
@@ -136,25 +114,31 @@ class KLLikelihood(Continuous):
         rng = pt.random.shared_rng(seed=None) if rng is None else rng
         return KLLikelihoodRV(design)(theta, n, rng=rng, return_next_rng=True, **kwargs)[1]
 
-    def __new__(cls, name: str, dist: Any, *, statistic: Any, n: Any, observed: Any = None, **kwargs: Any) -> Any:
-        model, (law, theta) = pm.modelcontext(None), read_law(dist)
-        design = Design(law, Statistic(statistic), kwargs.pop("method", "saddlepoint"))
-        design.name, n = model.name_for(name), _read_n(n)
+    def __new__(
+        cls,
+        name: str,
+        dist: Any,
+        *,
+        statistic: Any,
+        n: Any,
+        observed: Any = None,
+        method: str = "saddlepoint",
+        dims: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        model, (law, theta), n, dims = pm.modelcontext(None), read_law(dist), _read_n(n), convert_dims(dims)
+        traced, studies = Statistic(statistic), Studies(model.name_for(name))
+        design = Design(law, traced, method, studies)
         if observed is not None:
-            observed = _read_observed(observed, design.statistic.size, theta, n)
-            kwargs.setdefault("shape", tuple(observed.shape))
-        if (dims := convert_dims(kwargs.get("dims"))) is not None:
-            design.labels = [model.coords.get(dim) or () for dim in dims][: getattr(observed, "ndim", 1) - 1]
-            if observed is not None and len(dims) == observed.ndim - 1:
-                model.add_coord(f"{design.name}_statistic", range(design.statistic.size))
-                kwargs["dims"] = (*dims, f"{design.name}_statistic")
-        if observed is not None:
+            observed = _read_observed(observed, traced.size, theta, n)
+            studies.labels = [model.coords.get(dim) or () for dim in (dims or ())[: observed.ndim - 1]]
             if (numbers := current_value(observed)) is not None:
-                design.frames(numbers, current_value(n))
-            observed = as_observed(observed)
-        return super().__new__(
-            cls, name, dist, statistic=statistic, n=n, observed=observed, _read=(design, theta), **kwargs
-        )
+                design.frames(numbers, np.asarray(current_value(n)))
+            if dims is not None:
+                dims = _complete(model, dims, current_shape(observed), f"{studies.name}_statistic")
+            observed, kwargs = as_observed(observed), {"shape": tuple(observed.shape)} | kwargs
+        kwargs |= {"statistic": statistic, "n": n, "_read": (design, theta)}
+        return super().__new__(cls, name, dist, observed=observed, dims=dims, **kwargs)
 
     @classmethod
     def dist(
@@ -169,7 +153,7 @@ class KLLikelihood(Continuous):
     ) -> Any:
         if _read is None:
             law, theta = read_law(dist)
-            _read = Design(law, Statistic(statistic), method), theta
+            _read = Design(law, Statistic(statistic), method, Studies("KLLikelihood")), theta
         return super().dist([_read[1], _read_n(n)], design=_read[0], **kwargs)
 
 
@@ -193,6 +177,18 @@ def _read_observed(observed: Any, size: int, theta: Tensor, n: Tensor) -> Tensor
         if not broadcasts_to(batch, shape[:-1]):
             raise ValueError(f"{what} has the shape {batch}, but observed has studies of shape {shape[:-1]}.")
     return observed
+
+
+def _complete(model: pm.Model, dims: tuple[str, ...], shape: Shape, last: str) -> tuple[str, ...]:
+    """``dims``, with ``last`` for the statistics if they name only the studies."""
+    lengths = [current_value(model.dim_lengths[dim]) if dim in model.dim_lengths else None for dim in dims]
+    labelled = tuple(None if length is None else int(length) for length in lengths)
+    if fits(labelled, shape):
+        return dims
+    if not fits(labelled, shape[:-1]):
+        raise ValueError(f"dims {dims} have lengths {labelled}, but observed has the shape {shape}.")
+    model.add_coord(last, range(shape[-1] or 0))
+    return (*dims, last)
 
 
 @role_of.register(KLLikelihoodRV)

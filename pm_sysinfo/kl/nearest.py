@@ -38,12 +38,15 @@ class Projection:
         return np.exp(self._log_model(np.asarray(x, dtype=float)))
 
     def density(self, x: Any) -> Array:
-        """R at each x."""
-        x = np.asarray(x, dtype=float)
+        """R at each x. A count is spread over x ± ½, so the range may take in only part of it."""
+        x, (lower, upper) = np.asarray(x, dtype=float), self.range
+        inside = (
+            np.minimum(x + 0.5, upper) - np.maximum(x - 0.5, lower) if self.law.discrete else (lower < x) & (x <= upper)
+        )
         logs = self._log_model(x)
         with np.errstate(all="ignore"):
             tilted = np.exp(logs + (self.statistic(x) - self.frame.observed) @ self.multipliers + self.divergence)
-        return np.where((x > self.range[0]) & (x <= self.range[1]) & (logs > -np.inf), tilted, 0.0)
+            return np.where((inside > 0) & (logs > -np.inf), inside * tilted, 0.0)
 
     def plot(self, axes: Any = None, *, limits: tuple[float, float] | None = None) -> Any:
         """Draw R beside the model, from ``limits[0]`` to ``limits[1]`` if given, and return the axes."""

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import pyplot
 
 from pm_sysinfo.core.arrays import Array, current_value
-from pm_sysinfo.core.law import read_law
+from pm_sysinfo.core.law import Law, read_law
 from pm_sysinfo.core.plotting import COLOURS
 
 if TYPE_CHECKING:
@@ -17,9 +17,12 @@ _POINTS, _MOST_MARKERS = 600, 80
 
 def plot_projection(projection: "Projection", axes: Any, limits: tuple[float, float] | None) -> Any:
     """Point masses of a continuous law are stems, as tall as their probability."""
-    law = projection.law
+    law, theta = read_law(projection.dist)
+    draws = law.draw(np.random.default_rng(0), np.asarray(current_value(theta)), _POINTS)
+    lower, upper = _bulk(projection, draws) if limits is None else limits
+    even = np.linspace(lower, upper, _POINTS)
+    x = _usable(law, np.append(even, draws[(draws > lower) & (draws < upper)]))  # The draws find any narrow part.
     axes = pyplot.subplots(figsize=(6.4, 3.6), layout="constrained")[1] if axes is None else axes
-    x = _grid(projection, limits)
     marker = "o" if law.discrete and len(x) <= _MOST_MARKERS else ""
     curves = (projection.model_density, "model", "0.45"), (projection.density, "nearest with these means", COLOURS[0])
     for density, label, colour in curves:
@@ -29,21 +32,25 @@ def plot_projection(projection: "Projection", axes: Any, limits: tuple[float, fl
             axes.plot(law.atoms, density(law.atoms), "o", color=colour, clip_on=False)
     for k, end in enumerate(end for end in projection.range if x[0] < end < x[-1]):
         axes.axvline(end, color=COLOURS[0], linestyle=":", label=None if k else "end of the range")
+    # A pole or a spike would flatten all the rest.
+    usual = max(np.quantile(density(even), 0.97, method="lower") for density, _, _ in curves)
+    top = axes.get_ylim()[1] if law.discrete or law.atoms else min(axes.get_ylim()[1], 4 * usual or np.inf)
     title = f"D = {projection.divergence:.3g} nats, nD = {projection.frame.n * projection.divergence:.3g}"
-    axes.set(xlabel="x", ylabel="probability" if law.discrete else "density", title=title, ylim=(0, None))
+    axes.set(xlabel="x", ylabel="probability" if law.discrete else "density", title=title, ylim=(0, top))
     axes.legend(frameon=False)
     return axes
 
 
-def _grid(projection: "Projection", limits: tuple[float, float] | None) -> Array:
-    """Points over the bulk of both distributions, and among the model's draws so that no narrow part is missed."""
-    law, theta = read_law(projection.dist)
-    draws = law.draw(np.random.default_rng(0), np.asarray(current_value(theta)), _POINTS)
-    if limits is None:
-        (centre, width), (lower, upper) = projection.frame.landmarks[0], np.quantile(draws, [0.005, 0.995])
-        data = np.clip([centre - 3.5 * width, centre + 3.5 * width], *projection.range)
-        # Where the means set no limit, they say nothing of the data's width either.
-        data = np.where(np.isfinite(projection.frame.limits), data, centre + [lower, upper] - np.median(draws))
-        limits = max(min(lower, data[0]), law.support[0]), min(max(upper, data[1]), law.support[1])
-    x = np.append(np.linspace(*limits, _POINTS), draws[(draws > limits[0]) & (draws < limits[1])])
+def _bulk(projection: "Projection", draws: Array) -> Array:
+    """The ends of a stretch that holds about 99% of each distribution."""
+    (centre, width), (lower, middle, upper) = projection.frame.landmarks[0], np.quantile(draws, [0.005, 0.5, 0.995])
+    steps = np.sinh(np.linspace(-10, 10, 4 * _POINTS)) / 10
+    x = np.concatenate([draws, centre + width * steps, middle + max(upper - lower, projection.law.discrete) * steps])
+    x = _usable(projection.law, x)
+    masses = np.cumsum(projection.density(x) * np.gradient(x))
+    ends = x[np.searchsorted(masses, masses[-1] * np.array([0.005, 0.995]))] if masses[-1] else (lower, upper)
+    return np.array([min(lower, ends[0]), max(upper, ends[1])])
+
+
+def _usable(law: Law, x: Array) -> Array:
     return np.unique(np.round(x)) if law.discrete else np.setdiff1d(x, [*law.atoms, *law.support])

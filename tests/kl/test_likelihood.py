@@ -70,9 +70,13 @@ CASES = {
     "weibull": weibull(3.0),
     "tiny": weibull(1e-9),
     "huge": weibull(1e12),
-    "heavy": Case(lambda a, b: pm.StudentT.dist(9, mu=a, sigma=b), lambda a, b: [(1, stats.t(9, a, b))], (1, 2), moments),
+    "heavy": Case(
+        lambda a, b: pm.StudentT.dist(9, mu=a, sigma=b), lambda a, b: [(1, stats.t(9, a, b))], (1, 2), moments
+    ),
     "far": Case(lambda a, b: pm.Logistic.dist(a, b), lambda a, b: [(1, stats.logistic(a, b))], (1e3, 0.5), moments),
-    "logs": Case(lambda a, b: pm.LogNormal.dist(a, b), lambda a, b: [(1, stats.lognorm(b, 0, np.exp(a)))], (1, 0.5), with_log),
+    "logs": Case(
+        lambda a, b: pm.LogNormal.dist(a, b), lambda a, b: [(1, stats.lognorm(b, 0, np.exp(a)))], (1, 0.5), with_log
+    ),
     "counts": Case(
         lambda a, b: pm.NegativeBinomial.dist(mu=a, alpha=b),
         lambda a, b: [(1, stats.nbinom(b, b / (a + b)))],
@@ -80,7 +84,9 @@ CASES = {
         moments,
         cell=2,
     ),
-    "mixture": Case(narrow_mixture, lambda a, b: [(0.7, stats.norm(a, b)), (0.3, stats.norm(0.5, 1e-6))], (1, 1), moments),
+    "mixture": Case(
+        narrow_mixture, lambda a, b: [(0.7, stats.norm(a, b)), (0.3, stats.norm(0.5, 1e-6))], (1, 1), moments
+    ),
     "truncated": Case(
         lambda a, b: pm.Truncated.dist(pm.Logistic.dist(a, b), lower=0, upper=5),
         lambda a, b: [(1, stats.truncate(stats.Logistic() * b + a, 0, 5))],
@@ -90,7 +96,7 @@ CASES = {
     ),
     "censored": Case(lambda a, b: pm.Censored.dist(pm.Normal.dist(a, b), None, 2), censored_parts, (1, 1.5), moments),
     "custom": Case(custom_logistic, lambda a, b: [(1, stats.logistic(a, b))], (1, 2), lambda x: [x, abs(x - 2)]),
-}  # fmt: skip
+}
 
 
 def quantile(part, p):
@@ -286,6 +292,7 @@ def test_data_can_change_and_the_model_can_travel():
         ({"observed": [[1, 2], [np.nan, 4]]}, "y, study 1: observed must be finite"),
         ({"observed": [1, 2, 3]}, r"shaped \(..., 2\)"),
         ({"n": [10, 20]}, r"n has the shape \(2,\)"),
+        ({"observed": [[1, 2]] * 3, "dims": "study"}, "dims .* have lengths"),
         ({"n": 0}, "n must be positive"),
         ({"dist": pm.Normal.dist([0, 1], 1)}, r"dist has the shape \(2,\)"),
         ({"dist": pm.Poisson.dist(1), "observed": [0, 0], "method": "quadratic"}, "at their bounds"),

@@ -1,6 +1,5 @@
 import numpy as np
 import pymc as pm
-import pytensor
 import pytest
 from matplotlib import pyplot
 from scipy import stats
@@ -8,12 +7,6 @@ from scipy import stats
 import pm_sysinfo as psi
 from pm_sysinfo.kl.descent import minimise
 from pm_sysinfo.kl.statistic import Statistic
-
-
-@pytest.fixture(autouse=True)
-def uncompiled():
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        yield
 
 
 def moments(x):
@@ -37,6 +30,12 @@ def test_the_brandeis_die():
     found = psi.kl.project(pm.DiscreteUniform.dist(1, 6), statistic=lambda x: [x], n=1000, observed=4.5)
     expected = [0.05435, 0.07877, 0.11416, 0.16545, 0.23977, 0.34749]
     np.testing.assert_allclose(found.density([1, 2, 3, 4, 5, 6, 7, 2.5]), [*expected, 0, 0], atol=1e-5)
+
+
+def test_the_nearest_counts_have_the_observed_means():
+    found, x = psi.kl.project(pm.NegativeBinomial.dist(2, 1), statistic=moments, n=200, observed=[2, 14]), np.arange(99)
+    assert 0.01 < found.range[1] % 1 < 0.99
+    np.testing.assert_allclose(x ** np.arange(3)[:, None] @ found.density(x), [1, 2, 14], rtol=1e-8)
 
 
 def test_a_projection_that_fails_is_an_error():
@@ -160,6 +159,34 @@ def test_the_test_is_calibrated():
         fit = psi.kl.goodness_of_fit()
     assert fit.dof == 400 and 0.01 < fit.p_value < 0.99
     assert stats.kstest(fit.table["p_value"], "uniform").pvalue > 0.01
+
+
+def test_parameters_that_the_summaries_cannot_tell_apart_count_once():
+    samples = np.random.default_rng(0).normal([[0], [1], [2], [3]], 1, (4, 80))
+    with pm.Model():
+        mu = pm.Normal("centre") + pm.HalfNormal("tau") * pm.Normal("z", shape=4)
+        dist, observed = pm.Normal.dist(mu, pm.HalfNormal("sigma")), Statistic(moments)(samples).mean(1)
+        psi.KLLikelihood("y", dist, statistic=moments, n=80, observed=observed)
+        fit = psi.kl.goodness_of_fit()
+    variances = samples.var(1)
+    assert fit.dof == 3 and fit.statistic == pytest.approx(80 * np.log(variances.mean() / variances).sum(), abs=1e-5)
+
+
+def test_reports_and_markov_series_have_a_distance_too():
+    rng, series = np.random.default_rng(0), np.zeros(2000)
+    for t in range(1, len(series)):
+        series[t] = 0.6 * series[t - 1] + rng.normal()
+    sums = psi.kl.Accumulator(lambda x, lag: [x * x, x * lag], order=1).update(series)
+    with pm.Model():
+        phi, sigma = pm.Uniform("phi", -1, 1), pm.HalfNormal("sigma")
+        known = {"statistic": sums.statistic, "order": 1, "n": sums.n, "observed": sums.observed}
+        psi.kl.MarkovKLLikelihood("series", lambda lag: pm.Normal.dist(phi * lag, sigma), **known)
+        dist = pm.Normal.dist(pm.Normal("mu"), pm.HalfNormal("scale"))
+        psi.kl.Reported("report", dist, n=100, mean=[1.0, 3.0], sd=[2.0, 2.0])
+        fit = psi.kl.goodness_of_fit()
+    assert fit.parameters["phi"] == pytest.approx(sums.observed[1] / sums.observed[0], abs=1e-3)
+    assert fit.dof == 2 and fit.statistic == pytest.approx(200 * np.log(4.96 / 3.96), abs=1e-3)
+    assert fit.table["flagged"].tolist() == [False, True, True]
 
 
 def test_a_model_without_summaries_is_refused():
