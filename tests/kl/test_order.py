@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import cache
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 from pm_sysinfo.core.law import read_law
 from pm_sysinfo.core.op import apply
@@ -125,7 +125,7 @@ def test_plain_order_statistics(law, n):
 
 
 def test_the_range_of_twenty_normal_values():
-    law, families, theta = law_of("normal", 0, 1)
+    _, families, theta = law_of("normal", 0, 1)
     (mu, mu_weights), (log_sigma, sigma_weights) = gauss([0, 8, 12, 20]), gauss([-0.5, 1.2, 3])
     grid = np.broadcast_to(theta, (len(mu), len(log_sigma), *theta.shape)).copy()
     grid[..., 0, 3], grid[..., 0, 4] = mu[:, None], np.exp(log_sigma)
@@ -266,11 +266,14 @@ def test_one_interpolated_count(mu, n, p, value):
     assert logp(("counts", mu, 2), n, [p], [value]) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize(("mu", "value"), [(3000, 1400.25), (3000, 1400.5), (3000, 1400), (30_000, 14_000.75)])
-def test_gaps_of_hundreds_of_integers_are_approximate_and_say_so(mu, value):
-    assert not planned(("counts", mu, 2), 30, [0.25], [value]).exact
-    expected = single_count(FROZEN["counts"](mu, 2), 30, 0.25, value)
-    assert logp(("counts", mu, 2), 30, [0.25], [value]) == pytest.approx(expected, abs=0.03)
+@pytest.mark.parametrize("fraction", [0, 0.25, 0.5, 0.75])
+@pytest.mark.parametrize("p", [0.25, 0.75])
+@pytest.mark.parametrize("mu", [3000, 30_000])
+def test_gaps_of_hundreds_of_integers_are_approximate_and_say_so(mu, p, fraction):
+    frozen = FROZEN["counts"](mu, 2)
+    value = frozen.ppf(p) + fraction
+    assert not planned(("counts", mu, 2), 30, [p], [value]).exact
+    assert logp(("counts", mu, 2), 30, [p], [value]) == pytest.approx(single_count(frozen, 30, p, value), abs=0.03)
 
 
 # Several quantiles: summing over one of them must give the report without it

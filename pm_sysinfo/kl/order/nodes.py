@@ -68,14 +68,14 @@ def is_possible(chain: Array, event: Array, r: float) -> bool:
 
 @routine
 def _panel_ends(chain: Array, event: Array, cuts: Array, lattice: bool, ends: Array) -> int:
-    """Count the panels between the cuts, the event's kinks and the integers, and write those that ``ends`` holds."""
+    """Count the panels between the cuts and the integers or else the event's kinks, and write those that ``ends`` holds."""
     breaks, count, k = listed(chain, event, BREAKS), 0, 0
     for c in range(len(cuts) - 1):
         a = cuts[c]
         while a < cuts[c + 1]:
             while breaks[k] <= a:
                 k += 1
-            b = min(cuts[c + 1], breaks[k], np.floor(a + 0.5) + 0.5 if lattice else np.inf)
+            b = min(cuts[c + 1], np.floor(a + 0.5) + 0.5 if lattice else breaks[k])
             if not lattice or is_possible(chain, event, np.floor(a + 0.5)):
                 if count < len(ends):
                     ends[count, OWN, START], ends[count, OWN, END] = a, b
