@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import TruncatedNormalRV
 from pymc.distributions.distribution import DiracDeltaRV, SymbolicRandomVariable
 from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.truncated import TruncatedRV
@@ -21,6 +22,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pm_sysinfo.core.arrays import Array, Tensor, as_tensor, backend, current_shape, current_value, is_symbolic, join
 from pm_sysinfo.core.family import Family, declared_support, family_of
 from pm_sysinfo.core.panels import MOVING, PARAMETERS, TRUNCATED, UNDECLARED
+from pm_sysinfo.core.roles import Role, role_of
 
 MOST_PIECES = 100
 
@@ -149,6 +151,10 @@ def _pieces(dist: Any) -> list[Piece]:
     if isinstance(op, CensoredRV):
         return _censored(*inputs)
     parameters = list(op.dist_params(dist.owner))
+    if isinstance(op, TruncatedNormalRV):
+        return [_cut(_pieces(pm.Normal.dist(*parameters[:2]))[0], *parameters[2:])]
+    if not role_of(op, Role("prior")).proper:
+        raise ValueError(f"dist must be a proper distribution, which {op.name} is not.")
     family = family_of(op, parameters)
     support = declared_support(dist, parameters)
     lower, upper = map(_settled, support or family.probed_support)

@@ -147,9 +147,7 @@ def curvature(nodes: Nodes, tilt: Tilt) -> tuple[Array, bool]:
 @routine
 def _descend(nodes: Nodes, tilt: Tilt, coldness: float, tolerance: float) -> bool:
     """Minimise K from the multipliers in ``tilt``, until each point has less than ``tolerance`` to gain."""
-    multipliers, n = tilt.multipliers, 0.0
-    for count in nodes.counts:
-        n += count
+    multipliers, n = tilt.multipliers, nodes.counts.sum()
     value, slope, step = reweigh(nodes, tilt, coldness), multipliers.copy(), multipliers.copy()
     for _ in range(_MOST_STEPS):
         factor, regular = curvature(nodes, tilt)
@@ -199,6 +197,12 @@ def _longest_step(nodes: Nodes, tilt: Tilt, coldness: float, step: Array, gain: 
     return length
 
 
+@inlined
+def is_remote(nodes: Nodes, tilt: Tilt) -> bool:
+    """Whether D is so large that it is proportional to the log weights to ten digits, and no prefactor shows."""
+    return abs(tilt.cumulant[1]) > 1e11 * nodes.counts.sum()
+
+
 @routine
 def minimise(nodes: Nodes, tilt: Tilt) -> bool:
     """Find the multipliers, starting from those in ``tilt``. Returns whether it converged."""
@@ -216,8 +220,9 @@ def minimise(nodes: Nodes, tilt: Tilt) -> bool:
     coldness = 1 / (10 + peak - nodes.logs[nearest])
     for j in range(len(nodes.z)):
         tilt.multipliers[j] = nodes.noise[2, j] / 10
-    while coldness > 1e-13 and _descend(nodes, tilt, coldness, 1e-3 if coldness < 1 else 1e-20):
-        if coldness == 1:
+    while coldness > 0 and _descend(nodes, tilt, coldness, 1e-3 if coldness < 1 else 1e-20):
+        if coldness == 1 or is_remote(nodes, tilt):
+            tilt.cumulant[0], tilt.cumulant[1] = tilt.cumulant[0] / coldness, tilt.cumulant[1] / coldness
             return True
         colder = min(1.0, coldness * _COOLING)
         for j in range(len(nodes.z)):

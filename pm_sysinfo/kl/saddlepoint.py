@@ -11,7 +11,7 @@ import numpy as np
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.native import inlined, routine
-from pm_sysinfo.kl.newton import Nodes, Tilt, cholesky, curvature, solve
+from pm_sysinfo.kl.newton import Nodes, Tilt, cholesky, curvature, is_remote, solve
 
 _ABSCISSAE, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 
@@ -21,8 +21,9 @@ def _window(half: float, shift: float, mean: float, sd: float, multiplier: float
     """The middle and half-length of the part of shift ± half where exp(−λy) N(y; mean, sd) has its mass."""
     mode = mean - multiplier * sd * sd
     top = min(max(mode, shift - half), shift + half)
-    reach = sd * math.sqrt(50 + ((top - mode) / sd) ** 2)
-    lower, upper = max(mode - reach, shift - half), min(mode + reach, shift + half)
+    beyond = abs(top - mode) / sd
+    reach = 50 * sd / (math.sqrt(50 + beyond**2) + beyond) + 1e-14 * half
+    lower, upper = max(top - reach, shift - half), min(top + reach, shift + half)
     return (lower + upper) / 2, (upper - lower) / 2
 
 
@@ -41,7 +42,8 @@ def _over_box(nodes: Nodes, tilt: Tilt, precision: Array, bend: float) -> tuple[
     if outer > 1:
         # The tilt puts the integrand's mass about its own mean, within an sd or else within 1/λ of a side.
         reach = min(7.1 * math.sqrt(tilt.cov[0, 0]), 40 / abs(multipliers[0]) + 1e-14 * halves[0])
-        lower, upper = max(mean[0] - reach, -halves[0]), min(mean[0] + reach, halves[0])
+        top = min(max(mean[0], -halves[0]), halves[0])
+        lower, upper = max(top - reach, -halves[0]), min(top + reach, halves[0])
         middle, length = (lower + upper) / 2, (upper - lower) / 2
     for a in range(outer):
         first, log_weight, centre, half = middle + length * _ABSCISSAE[a], 0.0, 0.0, 0.0
@@ -80,6 +82,8 @@ def log_density(nodes: Nodes, tilt: Tilt, bend: float, minimised: bool) -> tuple
     Also its derivatives in the nodes' log weights. If the multipliers are ``minimised``, they move too.
     """
     k, m = nodes.z.shape
+    if minimised and is_remote(nodes, tilt):
+        return tilt.cumulant[1], tilt.weights
     factor, precision = tilt.cov.copy(), np.zeros((k, k))
     log_determinant = cholesky(factor)
     for j in range(k):

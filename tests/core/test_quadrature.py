@@ -72,6 +72,12 @@ CASES = {
         (2.0, 3.0),
         (0, 1),
     ),
+    "truncated normal": (
+        lambda m, s: pm.TruncatedNormal.dist(m, s, lower=0),
+        lambda m, s: stats.truncnorm(-m / s, np.inf, m, s),
+        (-9.0, 2.0),
+        (0, 0.3),
+    ),
     "censored": (
         lambda m, s: pm.Censored.dist(pm.Normal.dist(m, s), 0, 3),
         lambda m, s: stats.norm(m, s).cdf(1),
@@ -127,6 +133,8 @@ def test_a_mass_and_its_gradient(name):
 
 
 def test_an_invalid_or_unnormalised_law_has_no_masses():
+    with pytest.raises(ValueError, match="proper"):
+        read_law(pm.HalfFlat.dist())
     assert mass(pm.Normal.dist(0, -1), 0, 1) == -np.inf
     assert mass(pm.CustomDist.dist(1.0, logp=lambda x, s: -((x / s) ** 2)), 0, 1) == -np.inf
 
