@@ -42,7 +42,7 @@ def statistic() -> Any:
 def build(residuals: np.ndarray | None = None, method: str | None = "saddlepoint") -> pm.Model:
     """With ``method=None`` the model sees every value. The default data are simulated to resemble the real ones."""
     if residuals is None:
-        residuals = pm.draw(residual(0.01, 0.03, 0.2, 0.2, 0.6), 2000, random_seed=0)
+        residuals = pm.draw(residual(0.01, 0.03, 0.2, 0.2, 0.6), 2000, random_seed=0, mode="FAST_COMPILE")
     with pm.Model() as model:
         sigma = pm.LogNormal("sigma", np.log(0.04), 0.5)  # Rounding leaves exact zeros, on which it could collapse.
         # In units of sigma, so that chains start near the anchors. Far from them, five means have false modes.

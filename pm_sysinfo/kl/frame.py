@@ -60,7 +60,8 @@ class Framer:
         whitening, gauges = np.zeros_like(hull.whitening), np.zeros((2, len(observed)))
         whitening[: len(kept), kept] = rows
         for side, limit in enumerate(limits):
-            gauges[side, : len(kept)] = np.linalg.solve(rows.T, _gauge(hull, limit, side) @ expand)
+            gauge = limit.gauge if np.isfinite(limit.outside) else _growth(hull, side)
+            gauges[side, : len(kept)] = np.linalg.solve(rows.T, gauge @ expand)
 
         places = breaks.mean(1) if hull.discrete else np.unique(breaks[~np.isin(breaks[:, 1], breaks[:, 0]), 0])
         places = places[(places >= hull.x[0]) & (places <= hull.x[-1])]
@@ -149,13 +150,23 @@ def _locate(hull: Hull) -> Array:
 
 def _bulk(hull: Hull) -> Array:
     """The points that can carry 1/(2k + 1) of the mass: for mean and variance, those within two sds."""
-    centre, ends = hull.x[np.lexsort([np.abs(hull.x), np.abs(hull.z).max(1)])[0]], hull.support.copy()
+    ends = hull.support.copy()
     for side in range(2):
         limit = hull.limit(side, 2 * len(hull.observed) + 1, 0.1)
         if limit is not None and np.isfinite(limit.outside):
             ends[side] = limit.outside
-    span = np.abs(np.append(ends[np.isfinite(ends)] - centre, centre)).max() or 1.0
-    return np.where(np.isfinite(ends), ends, [centre - span, centre + span])
+    if np.isfinite(ends).all():
+        return ends
+    # The means give no width on an open side. Centre on where the statistic that grows there meets its mean.
+    growth = _growth(hull, int(np.isinf(ends[1])))
+    for _ in range(12):
+        distance = np.abs((hull.h - hull.observed) @ growth) if growth.any() else np.abs(hull.z).max(1)
+        nearest = np.lexsort([np.abs(hull.x), distance])[:1]
+        centre = hull.x[nearest[0]]
+        if not (growth.any() and distance[nearest[0]] and hull.zoom(nearest)):
+            break
+    span = np.abs(ends - centre).min() if np.isfinite(ends).any() else abs(centre)
+    return np.where(np.isfinite(ends), ends, centre + np.array([-1, 1]) * (span or 1.0))
 
 
 def _allowed(face: Hull, n: float) -> tuple[Hull, list[Limit]]:
@@ -195,13 +206,11 @@ def _ends(hull: Hull, whole_support: Hull, limits: list[Limit]) -> Array:
     return np.where(cut, ends, [-np.inf, np.inf])
 
 
-def _gauge(hull: Hull, limit: Limit, side: int) -> Array:
-    """The limit's gauge, or else the direction in which z grows on that side, as coefficients of h − observed."""
-    ray = hull.whitening @ hull.rays[side]
-    if not ray.any():
-        return limit.gauge
-    ray /= np.abs(ray).max()
-    return ray / np.linalg.norm(ray) @ hull.whitening
+def _growth(hull: Hull, side: int) -> Array:
+    """The statistic that grows fastest on that side, as coefficients of h − observed; zeros if all are bounded."""
+    scales = np.abs(hull.whitening).max(0)
+    fastest = np.arange(len(scales)) == np.abs(hull.rays[side] * scales).argmax()
+    return fastest * np.sign(hull.rays[side]) * scales
 
 
 def _is_lattice(hull: Hull, window: Array) -> Array:

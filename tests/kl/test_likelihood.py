@@ -240,6 +240,22 @@ def test_the_constant_makes_it_a_density(dist, statistic, observed, exact, error
     assert pm.logp(variable, np.atleast_1d(observed)).eval(mode=UNCOMPILED) == pytest.approx(exact, abs=error)
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_range_that_the_means_leave_open_does_not_depend_on_the_units(count):
+    def standardised(centre, scale):
+        score = scorer(
+            lambda a, b: pm.StudentT.dist(3, mu=a, sigma=b),
+            statistic=lambda x: [x, x > centre + scale][:count],
+            n=50,
+            observed=[centre + 0.3 * scale, 0.2][:count],
+        )
+        value, gradient = score([centre, scale])
+        return [value + np.log(scale), *(gradient * scale)]
+
+    for units in (1234567, 1), (-0.3e-9, 1e-9), (5e12, 1e12):
+        np.testing.assert_allclose(standardised(*units), standardised(1, 1), atol=1e-4, equal_nan=False)
+
+
 def test_invalid_parameters_give_no_value():
     assert scorer(pm.Normal.dist, statistic=moments, n=50, observed=[0, 1])([0, -1])[0] == -np.inf
 
@@ -253,7 +269,7 @@ def test_studies_sample_predict_and_have_an_evidence():
         pm.compute_log_likelihood(idata, progressbar=False)
         evidence = psi.log_evidence(idata, random_seed=0)
         predicted = pm.sample_posterior_predictive(
-            idata.isel(draw=[0], missing_dims="ignore"), random_seed=0, progressbar=False
+            idata.isel(draw=[0, 1], missing_dims="ignore"), random_seed=0, progressbar=False
         )
     exact = stats.multivariate_normal(np.full(4, 0.5), 0.01**2 + np.diag(4 / n)).logpdf(means)
     assert evidence.value == pytest.approx(exact, abs=0.02)
