@@ -108,11 +108,7 @@ class KLLikelihood(Continuous):
     """
 
     rv_type = KLLikelihoodRV
-
-    @classmethod
-    def rv_op(cls, theta: Any, n: Any, *, design: Design, rng: Any = None, **kwargs: Any) -> Any:
-        rng = pt.random.shared_rng(seed=None) if rng is None else rng
-        return KLLikelihoodRV(design)(theta, n, rng=rng, return_next_rng=True, **kwargs)[1]
+    rv_op = KLLikelihoodRV.create
 
     def __new__(
         cls,

@@ -164,7 +164,7 @@ def _over_means(families: Array, theta: Array, gradient: Array, head: Head, cuts
     if not density or peak == -np.inf:
         return _at_mean(families, theta, gradient, head, cuts, mean, density)[0]
 
-    step, total = min(0.7 * spread, (greatest - least) / 16), 0.0
+    step, total, (pieces, width) = min(0.7 * spread, (greatest - least) / 16), 0.0, theta.shape
     for sign in (1.0, -1.0):
         for k in range(sign < 0, _MOST_MEANS):
             own, at = np.zeros(theta.shape), mean + sign * k * step
@@ -173,11 +173,11 @@ def _over_means(families: Array, theta: Array, gradient: Array, head: Head, cuts
                 break
             shrink, peak = math.exp(min(peak - value, 0.0)), max(peak, value)
             total = total * shrink + math.exp(value - peak)
-            for j in range(own.shape[0]):
-                for w in range(own.shape[1]):
+            for j in range(pieces):
+                for w in range(width):
                     gradient[j, w] = gradient[j, w] * shrink + math.exp(value - peak) * own[j, w]
-    for j in range(own.shape[0]):
-        for w in range(own.shape[1]):
+    for j in range(pieces):
+        for w in range(width):
             gradient[j, w] /= total
     return peak + math.log(total * step * head.n)
 

@@ -160,7 +160,7 @@ def _descend(nodes: Nodes, tilt: Tilt, coldness: float, tolerance: float) -> boo
         solve(factor, step)
         for j in range(len(step)):
             gain += step[j] * slope[j]
-        if gain < n * (tolerance + (1e-14 * size) ** 2):
+        if gain < n * (tolerance + min((1e-14 * size) ** 2, 1e-4)):
             return True
         length, taken, before = _longest_step(nodes, tilt, coldness, step, gain), 0.0, value
         for _ in range(30):

@@ -133,10 +133,7 @@ class Reported(Continuous):
     """
 
     rv_type = ReportedRV
-
-    @classmethod
-    def rv_op(cls, *parameters: Any, design: Design, **kwargs: Any) -> Any:
-        return ReportedRV(design)(*parameters, **kwargs)
+    rv_op = ReportedRV.create
 
     def __new__(
         cls,
@@ -189,8 +186,8 @@ def _label(model: pm.Model, name: str, dims: Any, batch: Any, table: Table) -> t
     if len(dims) not in (len(batch), len(batch) + 1):
         raise ValueError(f"dims must name the {len(batch)} axes of the studies, but is {dims}.")
     dims, coords = (*dims, f"{name}_summary")[: len(batch) + 1], {}
-    own = table.index is not None and len(batch) == 1 and table.index.is_unique and table.index.nlevels == 1
-    for dim, labels in zip(dims, [*([table.index] if own else map(range, batch)), table.columns.labels], strict=True):
+    own = table.studies is not None and len(batch) == 1 and table.studies.is_unique and table.studies.nlevels == 1
+    for dim, labels in zip(dims, [*([table.studies] if own else map(range, batch)), table.columns.labels], strict=True):
         if dim not in model.dim_lengths:
             coords[dim] = tuple(labels)
         elif (length := current_value(model.dim_lengths[dim])) != len(labels):

@@ -63,7 +63,7 @@ def of_sum(
     pull_mesh(store, mesh, bars, 1.0)
     for p in range(len(mesh)):
         if store.panels[mesh[p], KIND] == EDGE:
-            side = np.int64(store.panels[mesh[p], END] == reach.ends[1])
+            side = 1 if store.panels[mesh[p], END] == reach.ends[1] else 0
             pull_reach(store, reach, side, (2 * side - 1) * bars[p * NODES] * math.exp(-SLIVER))
     return Solution(value, reach.ends, tilt)
 

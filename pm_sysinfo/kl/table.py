@@ -61,7 +61,7 @@ class Table(NamedTuple):
     n: Tensor  # (...)
     edges: Tensor  # (..., bins + 1), padded with NaN
     steps: Array  # (..., 3), as in `Study`
-    index: pd.Index | None  # the studies' labels, if pandas gave any
+    studies: pd.Index | None  # the studies' labels, if pandas gave any
 
 
 def read_table(

@@ -30,6 +30,12 @@ class SummaryRV(NumpyRandomVariable):
         self.design = design
         super().__init__(**kwargs)
 
+    @classmethod
+    def create(cls, *parameters: Any, design: Any, rng: Any = None, **kwargs: Any) -> Any:
+        """A new variable: the ``rv_op`` of the distribution."""
+        rng = pt.random.shared_rng(seed=None) if rng is None else rng
+        return cls(design)(*parameters, rng=rng, return_next_rng=True, **kwargs)[1]
+
     def length(self) -> int:
         """How many summaries a study has."""
         raise NotImplementedError
@@ -99,7 +105,7 @@ class Studies:
 def _stacked(arrays: Sequence[Array], batch: tuple[int, ...]) -> Array:
     table = np.full((len(arrays), *max(x.shape for x in arrays)), np.nan)
     for k, x in enumerate(arrays):
-        table[(k, *map(slice, x.shape))] = x
+        table[k : k + 1][(..., *(slice(length) for length in x.shape))] = x
     return table.reshape(batch + table.shape[1:])
 
 
