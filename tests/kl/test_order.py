@@ -325,6 +325,13 @@ def test_a_density_is_the_limit_of_rounding(law, n, probabilities):
     assert logp(law, n, probabilities, values) == pytest.approx(expected, abs=3e-5 if law == CENSORED else 1e-6)
 
 
+@pytest.mark.parametrize("n", [4, 30, 24_000])
+def test_unrounded_ties_at_an_atom_have_a_probability(n):
+    mass = stats.norm(1, 1.5).cdf(0)
+    expected = stats.binom.logsf(np.ceil((n - 1) * 0.25), n, mass)
+    assert logp(CENSORED, n, [0, 0.05, 0.1, 0.25], [0, 0, 0, 0]) == pytest.approx(expected, abs=1e-6)
+
+
 def test_values_that_follow_from_the_others_are_left_out():
     expected = np.log(2) + stats.norm(1, 2).logpdf([1, 3]).sum()
     assert logp(NORMAL, 2, FIVE, [1, 1.5, 2, 2.5, 3]) == pytest.approx(expected, abs=1e-6)

@@ -135,9 +135,7 @@ def write(events: list[Event], constant: float, outside: int, counts: int, slive
         return [start, start + len(numbers)]
 
     for event in events:
-        kinks = (
-            _kinks(event, {} if discrete else kinks, slivers) if event.kind > FREE else {event.low: 0, event.high: 0}
-        )
+        kinks = _kinks(event, kinks, slivers) if event.kind > FREE else {event.low: 0, event.high: 0}
         knee = min((math.floor(b) + 0.5 if discrete else b for *_, b in event.lines), default=event.high)
         rows += [event.kind, event.power, event.low, event.high, min(max(knee, event.low), event.high)]
         rows += [event.floor, event.ceiling, event.whole, *place(event.flat_lines), *place(sorted(kinks))]

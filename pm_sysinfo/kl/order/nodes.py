@@ -13,7 +13,7 @@ from numpy.polynomial import legendre
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.native import inlined, routine
-from pm_sysinfo.core.panels import ABSCISSAE, NODES, WEIGHTS, Store
+from pm_sysinfo.core.panels import ABSCISSAE, DISCRETE, NODES, WEIGHTS, Store
 from pm_sysinfo.core.quadrature import log_density, pull_density
 from pm_sysinfo.kl.order.ladder import Ladder, build_ladder, find, pull_span, span
 from pm_sysinfo.kl.order.layout import (
@@ -68,7 +68,7 @@ def is_possible(chain: Array, event: Array, r: float) -> bool:
 
 @routine
 def _panel_ends(chain: Array, event: Array, cuts: Array, lattice: bool, ends: Array) -> int:
-    """Count the panels between the cuts and the integers or else the event's kinks, and write those that ``ends`` holds."""
+    """Count the panels between the cuts and the integers, or else the kinks, and write as many as ``ends`` holds."""
     breaks, count, k = listed(chain, event, BREAKS), 0, 0
     for c in range(len(cuts) - 1):
         a = cuts[c]
@@ -118,6 +118,26 @@ def _trace(chain: Array, event: Array, lattice: bool, tracks: Array) -> None:
 
 
 @routine
+def _smooth_density(store: Store, x: Array, bars: Array, backward: bool) -> Array:
+    """`log_density`, or its pull. For counts it is linear between integers, since steps would swamp a thin band."""
+    if not store.families[0, DISCRETE]:
+        if backward:
+            pull_density(store, x, bars)
+        return bars if backward else log_density(store, x)
+    points, weights, mixed = np.empty(2 * NODES), np.empty(2 * NODES), np.zeros(NODES)
+    for k in range(2 * NODES):
+        points[k] = np.floor(x[k // 2]) + k % 2
+    logs = log_density(store, points)
+    for k in range(2 * NODES):
+        weight = 1.0 if logs[k ^ 1] == -np.inf else 1 - abs(x[k // 2] - points[k])
+        weights[k] = weight * bars[k // 2]
+        mixed[k // 2] += weight * logs[k] if logs[k] > -np.inf else 0.0 if logs[k ^ 1] > -np.inf else -np.inf
+    if backward:
+        pull_density(store, points, weights)
+    return mixed
+
+
+@routine
 def _fill(store: Store, track: Array, nodes: Array, t: int) -> None:
     """A track's positions, their log shares of the mass between its marks, and their fractions."""
     start, form = track[START], track[FORM]
@@ -130,7 +150,7 @@ def _fill(store: Store, track: Array, nodes: Array, t: int) -> None:
         nodes[SHARE + t, i] = _LOG_HALVES[i] + log_ratio
     if form != CURVED:
         return
-    logs, peak, total = log_density(store, nodes[X + t]), -np.inf, 0.0
+    logs, peak, total = _smooth_density(store, nodes[X + t], nodes[X + t], False), -np.inf, 0.0
     for i in range(NODES):
         peak = max(peak, logs[i])
     if peak == -np.inf:
@@ -220,4 +240,4 @@ def pull_grid(store: Store, events: Array, grid: Grid, ladder: Ladder) -> None:
                     total += bars[j]
                 for j in range(NODES):
                     bars[j] -= shares[j] * total
-                pull_density(store, nodes[p, X + t], bars)
+                _smooth_density(store, nodes[p, X + t], bars, True)

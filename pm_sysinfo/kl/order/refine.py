@@ -169,7 +169,9 @@ def refine(
         for k in range(3 * end, 3 * grid.first[e + 2] if power < SMOOTH and event[KIND] > FREE else 0):
             if k % 3 != OWN and tracks[k // 3, k % 3, FORM] > STILL:
                 lowest = min(lowest, tracks[k // 3, k % 3, START], tracks[k // 3, k % 3, END])
-        rough = 1e-4 if chain[COUNTS] and event[KIND] != FREE and not grid.lattice[e] else 1.0
+        # The fractions are less accurate than the mass, and are raised to a power. Counts that are treated as
+        # continuous never match it.
+        caution = 1e-3 if chain[COUNTS] and not grid.lattice[e] else 10.0
         for p in range(start, end):
             share, mismatch, peak = 0.0, 0.0, -1e300
             for i in range(NODES):
@@ -184,7 +186,7 @@ def refine(
                 terms[i] = nodes[p, POSTERIOR, i]
                 if interpolated:
                     terms[i] = math.exp(nodes[p, MESSAGE, i] - peak) * (0.8 - nodes[p, FRACTION + OWN, i]) ** power
-            mismatch *= 10  # The fractions are less accurate than the mass, and are raised to a power.
+            mismatch *= caution
             error = share * _roughness(terms, interpolated) + mismatch
             # A steep slope can hide between a panel's end and its first node, but shows against the neighbour.
             for side in range(0 if interpolated or grid.lattice[e] or event[WHOLE] else 2):
@@ -194,8 +196,8 @@ def refine(
                     room = math.exp(min(nodes[p, WEIGHT, own] - nodes[q, WEIGHT, other], 0.0))
                     error += nodes[q, POSTERIOR, other] * hidden * room
                     terms[own] += hidden and share == 0
-            worst = max(worst, rough * error)
-            if rough * error > tolerance:
+            worst = max(worst, error * min(caution, 1.0))
+            if error > tolerance:
                 _split(store, tracks[p], nodes[p, POSTERIOR] if share else terms, mismatch > tolerance, cuts, used, e)
         for side in range(0 if event[WHOLE] else 2):
             edge, inner = (cuts[e, count - 1], cuts[e, count - 2]) if side else (cuts[e, 0], cuts[e, 1])

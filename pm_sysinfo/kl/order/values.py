@@ -83,10 +83,10 @@ def unrounded(
             raise Tied(f"{q.name} and {other.name} are both {q.value:g}, which a continuous distribution cannot give.")
     if not atoms and all(q.rank < other.left for q, other in pairwise(quantiles)):
         return [q._replace(factor=-math.log1p(-q.g) if q.g < 1 else 0.0) for q in quantiles]
-    pinned = {rank: q for q in quantiles if q.value in atoms for rank in (q.left, q.rank)}
-    kept = [q._replace(rank=rank, g=1.0, low=atoms[q.value]) for rank, q in pinned.items()]
+    kept = [q._replace(low=atoms[q.value]) for q in quantiles if q.value in atoms]
+    pinned = {rank: q.value for q in kept for rank in (q.left, q.rank)}
     free = sorted((q for q in quantiles if q.value not in atoms), key=lambda q: q.g < 1)
-    for q in _independent(free, {rank: q.value for rank, q in pinned.items()}, spacing):
+    for q in _independent(free, pinned, spacing):
         # The error is of second order in the width, unless an edge pushes the interval to one side.
         width = (1e-7 if q.value in edges else 3e-5) * spacing / math.sqrt(n)
         width = min(max(width, 1e-9 * abs(q.value)), 1e-3 * spacing)
