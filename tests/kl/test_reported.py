@@ -292,5 +292,5 @@ def test_an_optimiser_may_try_absurd_parameters():
     # SciPy's L-BFGS, and so find_MAP, stops for good at the first value that is not finite.
     function = likelihood(pm.LogNormal.dist, n=100, mean=591, sd=493, decimals=0)
     values = [function(42.0, sigma)[0] * sigma**2 for sigma in (1e-3, 1e-5, 1e-9)]
-    np.testing.assert_allclose(values, values[0], rtol=1e-5)
+    np.testing.assert_allclose(values, values[0], rtol=1e-4)  # This far out, the mesh is not refined.
     assert -50 * 42**2 < values[0] < -50 * 33**2
