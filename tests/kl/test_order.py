@@ -245,13 +245,14 @@ def single_count(frozen, n, p, value):
     k, g = int((n - 1) * p) + 1, (n - 1) * p % 1
     j = np.arange(np.ceil(value), np.ceil(value / g) + 1)
     i = (value - g * j) / (1 - g)
-    j, i = j[i % 1 == 0], i[i % 1 == 0]
+    whole = (i % 1 == 0) & (i < j)
+    i, j = i[whole], j[whole]
 
     def both(i, j):  # k values are at most i, and the rest at least j
         choose = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
         return np.exp(choose + k * frozen.logcdf(i) + (n - k) * frozen.logsf(j - 1))
 
-    apart = (both(i, j) - both(i - 1, j) - both(i, j + 1) + both(i - 1, j + 1))[i < j].sum()
+    apart = (both(i, j) - both(i - 1, j) - both(i, j + 1) + both(i - 1, j + 1)).sum()
     tied = stats.binom.sf(k, n, frozen.cdf(value)) - stats.binom.sf(k - 1, n, frozen.cdf(value - 1))
     return np.log(apart + (value % 1 == 0) * (tied + both(value - 1, value + 1)))
 
