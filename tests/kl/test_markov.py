@@ -247,6 +247,13 @@ def test_heavy_tails_have_the_right_gradient_at_the_edge_of_the_range():
     check_gradient(function, np.array([0.65, 0.9]))
 
 
+def test_a_persistent_series_with_heavy_tails_has_a_way_in_from_far_away():
+    function = likelihood(student, 2, lambda x, lag: [x**2, x * lag], 1000, [17.0, 16.15])
+    values = [function([phi, 2])[0] for phi in (-0.4, 0, 0.5, 0.8, 0.95)]
+    assert np.isfinite(values).all() and (np.diff(values) > 0).all()
+    check_gradient(function, np.array([0.0, 2]), 1e-3)
+
+
 def student_coverage(nu, phi, n, simulations):
     """Of 90% intervals for phi and the scale, from second moments, with flat priors on phi and log scale.
 
@@ -373,6 +380,14 @@ def test_draws_are_of_a_stationary_series_with_lags_most_recent_first():
     assert (pm.draw(variable, 3, random_seed=1) == draws[:3]).all()
 
 
+@pytest.mark.parametrize("mu", [1, -20])
+def test_truncated_normal_draws(mu):
+    model = build(lambda t, lag: pm.TruncatedNormal.dist(t[0], 2, lower=0), 1, moments, 1000, [2, 2, 6, 4, 6])
+    transition = model["y"].owner.op.design.transition
+    path = transition.path(np.random.default_rng(0), np.array([float(mu)]), 1.0, 5000)
+    assert stats.kstest(path, stats.truncnorm(-mu / 2, np.inf, mu, 2).cdf).pvalue > 0.01
+
+
 def test_series_add_up_and_the_model_can_be_pickled():
     observed = np.array([means(moments, autoregression([0.5], n, seed=n)) for n in (200, 900)])
     model = cloudpickle.loads(cloudpickle.dumps(build(normal, 3, moments, [199, 899], observed)))
@@ -387,8 +402,14 @@ def test_a_statistic_without_the_variance_warns():
     assert function([0.5, 0.5, 1])[0] == pytest.approx(stats.norm.logpdf(1.2, 1, 2 / 20), abs=5e-3)
 
 
+def test_a_tilt_that_diverges_without_a_range_gives_no_value():
+    with pytest.warns(UserWarning, match="does not give the variance"):
+        function = likelihood(poisson, 1, lambda x, lag: [x, x * lag], 1000, [5, 31])
+    assert function([2])[0] == -np.inf
+
+
 def poisson(theta, lag):
-    return pm.Poisson.dist(theta[0] + lag)
+    return pm.Poisson.dist(theta[0] + 0.6 * lag)
 
 
 def coin(theta, lag):

@@ -14,14 +14,17 @@ from pm_sysinfo.kl.markov.chain import Chain, add_to, expect, factorise, increme
 
 _ITERATIONS = 70
 _CONVERGED = 1e-13  # the mean square of the step in log probability
+LONGEST_MEMORY = 1e6  # steps
 _RARE = -9.0  # Below this log probability, an edge may grow as fast as it likes.
 
 
 @routine
-def nearest(chain: Chain, log_weights: Array, z: Array, guide: Array) -> tuple[float, float, Array]:
+def nearest(chain: Chain, log_weights: Array, z: Array, guide: Array, far: float) -> tuple[float, float, Array]:
     """D, or NaN if it is not found; the log determinant of ∇² log ρ; and z's increments, made orthonormal.
 
     The nearest chain is left in ``chain``. ``guide`` holds the log weights of one to start from, and is overwritten.
+    If D is above ``far``, a chain that has split into regimes, each outlasting `LONGEST_MEMORY`, ends the search:
+    D is then known, but the determinant is too large to find, and is given as infinite.
     """
     (k, edges), states, source, target = z.shape, len(chain.first), chain.source, chain.target
     point, moves = np.zeros(k + states), np.empty((k, k + states))  # λ and then g
@@ -56,6 +59,11 @@ def nearest(chain: Chain, log_weights: Array, z: Array, guide: Array) -> tuple[f
         rounding = 1e-13 * magnitude
         if not size < 1e12 * magnitude**2:
             break
+
+        if size < 1e-9 and -log_root > far:
+            for a in range(k):
+                if expect(mass, moves[a, k:], moves[a, k:]) > LONGEST_MEMORY:
+                    return -log_root, np.inf, basis
 
         fraction, balanced = min(1.0, 1 / np.sqrt(size)), np.zeros(states)
         add_to(balanced, 0, damping, mass, 0, states)

@@ -84,18 +84,17 @@ def _fences(statistic: Statistic, axis: Array, n: float, y: Array) -> Array:
     """
     size, x = y.shape[1], to_values(axis, y)
     fences, h = np.zeros((2, size, size + 1)), at_windows(statistic, x)
-    h = h[:, np.isfinite(h).all(0)]
-    h = (h - h.mean(0)) / (np.abs(h).max(0) + 1e-300)
     for fence, values in zip(fences, (x, y), strict=True):
-        squares = (values - values.mean(0)) ** 2
-        squares -= squares.mean(0)
-        left = squares - h @ np.linalg.lstsq(h, squares, rcond=1e-13)[0]
-        if (left.std(0) < 0.01 * squares.std(0)).any():
+        centred = values - values.mean(0)
+        edge_terms = (np.diff(term) for term in (centred, centred**2, centred[:, 1:] * centred[:, :-1]))
+        known = np.column_stack([np.ones(len(h)), h[:, np.isfinite(h).all(0)], *edge_terms])
+        known, square = known / (np.abs(known).max(0) + 1e-300), centred[:, 0] ** 2
+        if (square - known @ np.linalg.lstsq(known, square, rcond=1e-14)[0]).std() < 0.01 * square.std():
             covariance = np.cov(values.T) + np.eye(size) * (axis[0] == WHOLE) / 4
             if np.linalg.cond(covariance) < 1e12:
                 fence[:] = _ellipsoid(values.mean(0), np.linalg.cholesky(covariance))
                 ratio = fence[0, 1] / fence[-1, -1]
                 counts = np.append(n * ratio**2 / (2 - ratio**2), np.full(size - 1, n))
-                fence /= np.sqrt(30 + 4 * np.sqrt(counts))[:, None]
+                fence /= np.sqrt(30 + 10 * np.sqrt(counts))[:, None]
                 break
     return fences

@@ -9,11 +9,12 @@ from pm_sysinfo.core.callback import call
 from pm_sysinfo.core.kernel import array_kernel, scalar_kernel
 from pm_sysinfo.core.native import hot, inlined, routine
 from pm_sysinfo.kl.markov.chain import add_to, make_chain
-from pm_sysinfo.kl.markov.dual import nearest, pull_determinant
+from pm_sysinfo.kl.markov.dual import LONGEST_MEMORY, nearest, pull_determinant
 from pm_sysinfo.kl.markov.grid import WHOLE, Grid, connect, make_grid
 
 TOLERANCE = 0.05  # nats, between a grid and the next coarser
 FIRST_RADIUS, FIRST_STEP = 6.7, 1.05  # in sds of the data and of their innovations: 1e-7 for a Gaussian chain
+_FAR = 30.0  # nats below a perfect fit
 _WORTH_RETRYING = 10_000  # edges
 UNSOLVED, UNRESOLVED = -np.inf, np.nan
 
@@ -133,7 +134,7 @@ def _on_grids(
         if len(kept) == 0:
             break
         chain, z = make_chain(source, target), _whiten(table, frame, kept)
-        divergence, log_determinant, basis = nearest(chain, _take(log_weights, kept), z, _take(guide, kept))
+        divergence, log_determinant, basis = nearest(chain, _take(log_weights, kept), z, _take(guide, kept), _FAR / n)
         if np.isnan(divergence):
             if (failures > 2 and len(kept) > _WORTH_RETRYING) or failures > 10 or len(frame.allowed):
                 break
@@ -141,18 +142,21 @@ def _on_grids(
             radius *= 1.3 if failures > 2 or (whole and step == 1) else 1.0
             continue
 
+        # A sampler has to cross such places on its way in, so they get a low, flat prefactor instead of none.
+        split = np.isinf(log_determinant)
+        log_determinant = len(z) * np.log(LONGEST_MEMORY) if split else log_determinant
         value = prefactor * (frame.log_jacobian[()] + (len(z) * np.log(n / (2 * np.pi)) - log_determinant) / 2)
         value, outcome = value - n * divergence, UNRESOLVED
         # Far below the best fit, where a sampler only passes through, a small part of the shortfall is no loss.
         slack = 0.01 * n * abs(divergence) * min(abs(divergence), 1.0)
-        spill = 10 * n * max(1.0, innovation / step) * _on_rim(grid, kept, chain.flow) / tolerance
+        spill = 10 * max(1.0, innovation / step) * _on_rim(grid, kept, chain.flow, basis, n) / tolerance
         if spill > 1:
             radius, previous = radius * (1.3 if spill < 30 else 1.7), np.nan
         elif (whole and step == 1) or abs(value - previous) <= tolerance + slack:
             if wanted:
                 bar = np.zeros(len(kept))
                 add_to(bar, 0, n, chain.flow, 0, len(kept))
-                if prefactor:
+                if prefactor and not split:
                     add_to(bar, 0, -0.5, pull_determinant(chain, basis), 0, len(kept))
                 add_to(gradient, 0, 1.0, _pull(addresses, _windows(grid, kept), bar, 1, theta), 0, len(theta))
             return value
@@ -170,10 +174,14 @@ def _take(values: Array, edges: Array) -> Array:
 
 
 @hot
-def _on_rim(grid: Grid, edges: Array, flow: Array) -> float:
+def _on_rim(grid: Grid, edges: Array, flow: Array, basis: Array, n: float) -> float:
+    """How many of n windows fall on the rim, plus the rim's share of the covariance, which a tiny mass can hold."""
     total = 0.0
     for i in range(len(edges)):
-        total += flow[i] * grid.outermost[edges[i]]
+        if grid.outermost[edges[i]]:
+            total += n * flow[i]
+            for a in range(len(basis)):
+                total += flow[i] * basis[a, i] ** 2
     return total
 
 

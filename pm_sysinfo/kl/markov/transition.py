@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.continuous import TruncatedNormalRV
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import collect_default_updates
 from pytensor.compile import SharedVariable
@@ -62,11 +63,12 @@ class Transition:
     @cached_property
     def _sampler(self) -> tuple[Any, int]:
         """A compiled loop, and how many random generators it takes."""
-        updates, order = collect_default_updates([self.step], inputs=[*self.lags, self.parameters]), len(self.lags)
+        step = _by_inversion(self.step) if isinstance(self.step.owner.op, TruncatedNormalRV) else self.step
+        updates, order = collect_default_updates([step], inputs=[*self.lags, self.parameters]), len(self.lags)
 
         def advance(*state: Any) -> list[Any]:
             previous = dict(zip([*self.lags, *updates], state, strict=True))
-            new, *generators = graph_replace([self.step, *updates.values()], previous, strict=False)
+            new, *generators = graph_replace([step, *updates.values()], previous, strict=False)
             return [new.astype(state[0].dtype), *state[: order - 1], *generators]
 
         start, steps, generators = pt.dscalar(), pt.lscalar(), [generator.type() for generator in updates]
@@ -79,6 +81,15 @@ class Transition:
         """``steps`` new values, after lags that are all ``start``."""
         function, count = self._sampler
         return function(theta, start, steps, *map(np.random.default_rng, rng.integers(2**62, size=count)))
+
+
+def _by_inversion(truncated_normal: Any) -> Any:
+    """PyMC draws this one with SciPy, which in a loop is a hundred times slower."""
+    mu, sigma, *bounds = truncated_normal.owner.op.dist_params(truncated_normal.owner)
+    sigma = pt.switch(bounds[0] > mu, -sigma, sigma)  # Work in the lower tail, which keeps its digits.
+    first, second = (pt.erfc((mu - bound) / (sigma * np.sqrt(2))) for bound in bounds)
+    draw = mu - sigma * np.sqrt(2) * pt.erfcinv(first + pm.Uniform.dist() * (second - first))
+    return pt.switch(pt.isinf(draw), pt.clip(mu, *bounds), draw)
 
 
 def read_transition(
