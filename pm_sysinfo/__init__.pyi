@@ -1,7 +1,10 @@
+from . import fisher as fisher
 from . import inference as inference
 from . import kl as kl
 from . import manifolds as manifolds
 from . import statespace as statespace
+from .fisher import fisher_information as fisher_information
+from .fisher import jeffreys_prior as jeffreys_prior
 from .inference import compare_inference as compare_inference
 from .inference import fit as fit
 from .inference import free_energy as free_energy

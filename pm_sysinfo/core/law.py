@@ -88,7 +88,7 @@ def read_law(dist: Any) -> tuple[Law, Tensor]:
     check_dist_not_registered(dist)
     if op.ndim_supp != 0:
         raise ValueError(f"dist must be a distribution of scalars, but {op} is one of arrays.")
-    pieces, discrete = _pieces(dist), not dist.dtype.startswith("float")
+    pieces, discrete = pieces_of(dist), not dist.dtype.startswith("float")
     if len(pieces) > MOST_PIECES:
         raise ValueError(f"dist has {len(pieces)} components, and the limit is {MOST_PIECES}.")
     if not discrete and any(piece.family is not None and piece.family.discrete for piece in pieces):
@@ -139,20 +139,20 @@ def _cut(piece: Piece, lower: Any, upper: Any) -> Piece:
     )
 
 
-def _pieces(dist: Any) -> list[Piece]:
+def pieces_of(dist: Any) -> list[Piece]:
     op, inputs = dist.owner.op, dist.owner.inputs
     if isinstance(op, _BaseMixtureRV):
         return _mixed(inputs[1], inputs[2:])
     if isinstance(op, DiracDeltaRV):
         return [_atom(inputs[-1])]
     if isinstance(op, TruncatedRV):
-        (piece,) = _pieces(op.base_rv_op.make_node(*inputs[:-2]).default_output())
+        (piece,) = pieces_of(op.base_rv_op.make_node(*inputs[:-2]).default_output())
         return [_cut(piece, *inputs[-2:])]
     if isinstance(op, CensoredRV):
         return _censored(*inputs)
     parameters = list(op.dist_params(dist.owner))
     if isinstance(op, TruncatedNormalRV):
-        return [_cut(_pieces(pm.Normal.dist(*parameters[:2]))[0], *parameters[2:])]
+        return [_cut(pieces_of(pm.Normal.dist(*parameters[:2]))[0], *parameters[2:])]
     if not role_of(op, Role("prior")).proper:
         raise ValueError(f"dist must be a proper distribution, which {op.name} is not.")
     family = family_of(op, parameters)
@@ -169,10 +169,10 @@ def _mixed(weights: Any, components: list[Any]) -> list[Piece]:
     with np.errstate(divide="ignore", invalid="ignore"):
         logs = backend(weights).log(weights)
     if len(components) == 1:
-        stacked = _pieces(components[0])
+        stacked = pieces_of(components[0])
         groups = [[_component(piece, k) for piece in stacked] for k in range(count)]
     else:
-        groups = [_pieces(component) for component in components]
+        groups = [pieces_of(component) for component in components]
     return [replace(p, log_weight=p.log_weight + logs[..., k]) for k, group in enumerate(groups) for p in group]
 
 
@@ -190,7 +190,7 @@ def _component(piece: Piece, k: int) -> Piece:
 
 
 def _censored(base: Any, lower: Any, upper: Any) -> list[Piece]:
-    piece, *others = _pieces(base)
+    piece, *others = pieces_of(base)
     if others:
         raise ValueError("A censored mixture cannot be handled. Mix the censored components instead.")
     step, atoms = int(not base.dtype.startswith("float")), []

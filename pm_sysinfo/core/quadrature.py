@@ -183,7 +183,7 @@ def finish(store: Store, whole: Array) -> None:
 
 
 @routine
-def _piece_rows(store: Store, piece: int, x: Array) -> Array:
+def piece_rows(store: Store, piece: int, x: Array) -> Array:
     points = np.empty(len(x))
     for i in range(len(x)):
         points[i] = np.ceil(x[i] - 0.5) if store.families[piece, DISCRETE] else x[i]
@@ -199,7 +199,7 @@ def log_density(store: Store, x: Array) -> Array:
     """At each ``x``, after a survey. The atoms of a continuous law are left out."""
     total = np.empty(len(x))
     for piece in range(len(store.theta)):
-        logs = _piece_rows(store, piece, x)[1]
+        logs = piece_rows(store, piece, x)[1]
         for i in range(len(x)):
             total[i] = np.logaddexp(total[i], logs[i]) if piece else logs[i]
     return total
@@ -211,7 +211,7 @@ def pull_density(store: Store, x: Array, bars: Array) -> None:
     single = len(store.theta) == 1
     total = np.empty(0) if single else log_density(store, x)
     for piece in range(len(store.theta)):
-        rows = _piece_rows(store, piece, x)
+        rows = piece_rows(store, piece, x)
         for i in range(len(x)):
             if rows[1, i] > -np.inf:
                 bar = bars[i] if single else bars[i] * math.exp(rows[1, i] - total[i])

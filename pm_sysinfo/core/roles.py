@@ -21,13 +21,15 @@ class Role:
     """A term's part in the posterior.
 
     ``proper`` means that it integrates to one as written. ``caveat`` is a sentence for anyone who
-    compares the model's evidence with another's; ``{name}`` in it stands for the term.
+    compares the model's evidence with another's; ``{name}`` in it stands for the term. A potential that is
+    a prior ``covers`` the names of flat variables, and then it alone says whether they are proper.
     """
 
     kind: Literal["prior", "data", "loss"]
     exact: bool = True
     proper: bool = True
     caveat: str = ""
+    covers: tuple[str, ...] = ()
 
 
 @singledispatch
@@ -46,6 +48,11 @@ def _unnormalised(op: Op, usual: Role) -> Role:
     return replace(usual, caveat="The density of {name} lacks a constant, and so does the evidence.")
 
 
+@singledispatch
+def role_of_potential(op: Op | None, potential: Any, model: pm.Model) -> Role:
+    return Role("data", caveat="The potential {name} counts as data, with its constant as written.")
+
+
 def roles(model: pm.Model) -> dict[Any, Role]:
     """The role of each random variable and potential of ``model``."""
     named = set(model.basic_RVs)
@@ -61,7 +68,8 @@ def roles(model: pm.Model) -> dict[Any, Role]:
                 role = role_of(part.owner.op, role)
         found[variable] = role
     for potential in model.potentials:
-        found[potential] = Role("data", caveat="The potential {name} counts as data, with its constant as written.")
+        found[potential] = role = role_of_potential(potential.owner and potential.owner.op, potential, model)
+        found |= {variable: Role("prior") for variable in model.free_RVs if variable.name in role.covers}
     return found
 
 
