@@ -62,8 +62,8 @@ class MarkovRV(SummaryRV):
         return self.design.transition.statistic.size
 
     def simulate(self, rng: np.random.Generator, *parameters: Array) -> Array:
-        (theta, n), design = parameters, self.design
-        n, order = sample_size(n), len(design.transition.lags)
+        theta, n, design = parameters[0], sample_size(parameters[1]), self.design
+        order = len(design.transition.lags)
         path = design.transition.path(rng, theta, design.start, design.burn_in + order + n)
         windows = (path[len(path) - n - lag : len(path) - lag] for lag in range(order + 1))
         return design.transition.statistic(*windows).mean(0)
@@ -128,6 +128,9 @@ def MarkovKLLikelihood(
     -----
     The grid is refined until two agree to 0.05 nats, or 2e-7 n if that is more, plus 1% of nD·min(D, 1). If none
     do, the log likelihood is -inf. Predictions simulate the series, after a burn-in from the data's mean.
+
+    Far from the best fit, the nearest chain may split into regimes that last over a million steps. The prefactor
+    is then replaced by a low constant.
     """
     model = pm.modelcontext(None)
     check_count(order, "order", 1, 2)
@@ -153,7 +156,7 @@ def MarkovKLLikelihood(
             stacklevel=2,
         )
     ellipsoid = frame.ellipsoid.reshape(-1, order + 1, order + 2)
-    design.start = float(into_support(step.axis, np.mean(-ellipsoid[:, 0, 0] / ellipsoid[:, 0, 1])))
+    design.start = float(into_support(step.axis, -ellipsoid[:, 0, 0] / ellipsoid[:, 0, 1])[0])
     design.burn_in = int(1000 + 20 * np.max(ellipsoid[:, -1, -1] / ellipsoid[:, 0, 1]) ** 2)
     size = tuple(pt.as_tensor(observed).shape)[:-1] or None
     _, variable = MarkovRV(design)(theta, n, size=size, rng=pt.random.shared_rng(seed=None), return_next_rng=True)

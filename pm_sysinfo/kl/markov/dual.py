@@ -36,7 +36,7 @@ def nearest(chain: Chain, log_weights: Array, z: Array, guide: Array, far: float
         factorise(chain, home, damping)
         if iteration == 0:
             if chain.stationary[home] < 1e-3 / states:
-                factorise(chain, np.argmax(chain.stationary), damping)
+                factorise(chain, int(np.argmax(chain.stationary)), damping)
             mass = chain.stationary.copy()
         for edge in range(edges):
             chain.flow[edge] = max(mass[source[edge]], 1e-20) * chain.probability[edge]

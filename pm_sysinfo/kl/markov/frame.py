@@ -49,7 +49,8 @@ def make_frame(statistic: Statistic, axis: Array, n: float, observed: Array) -> 
 def make_shortcut(statistic: Statistic, axis: Array, frame: Frame, value: float) -> Shortcut:
     """``value`` is the likelihood of the frame's reference."""
     (offset, *slopes), k = frame.ellipsoid[-1], statistic.size
-    y = _cycles(*np.array([-frame.ellipsoid[0, 0], 1]) / frame.ellipsoid[0, 1], len(slopes), _PROBES)
+    sd = 1 / frame.ellipsoid[0, 1]
+    y = _cycles(-sd * frame.ellipsoid[0, 0], sd, len(slopes), _PROBES)
     x, span = into_support(axis, y), np.zeros((k + 1, _PROBES))
     points = np.moveaxis(x, -1, 0)[::-1]
     if axis[0] not in (LINEAR, LOG):

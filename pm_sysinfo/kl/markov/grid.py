@@ -14,7 +14,7 @@ from pm_sysinfo.core.native import hot, routine
 
 # How the even coordinate y gives x: as it is, lower + exp(y), a logistic between the bounds, or whole numbers.
 LINEAR, LOG, LOGIT, WHOLE = 0, 1, 2, 3
-MOST_NODES, MOST_EDGES, MOST_WORK = 4000, 500_000, 4e9
+MOST_NODES, MOST_EDGES, MOST_WORK = 4000, 500_000, 4e10
 
 
 class Grid(NamedTuple):

@@ -26,7 +26,7 @@ def _independent(columns: Array, h: Array) -> list[int]:
     """The columns that the earlier ones do not explain to within the rounding error of ``h``."""
     kept: list[int] = []
     for i, floor in enumerate(2e-13 * np.sqrt((h**2).mean(0) * len(columns))):
-        if len(kept) < len(columns) and abs(np.linalg.qr(columns[:, [*kept, i]], "r")[-1, -1]) > floor:
+        if len(kept) < len(columns) and abs(linalg.qr(columns[:, [*kept, i]], mode="r")[0][len(kept), -1]) > floor:
             kept.append(i)
     return kept
 
