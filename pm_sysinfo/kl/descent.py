@@ -11,6 +11,7 @@ from pm_sysinfo.core.arrays import Array
 type Function = Callable[[Array], tuple[float, Array]]
 
 _MOST_STEPS, _DIFFERENCE, _FLAT = 200, 1e-3, 1e-5
+_STRIDE = 2.0  # on a log or logit scale
 
 
 class Minimum(NamedTuple):
@@ -22,29 +23,56 @@ class Minimum(NamedTuple):
     converged: bool
 
 
-def minimise(function: Function, point: Array) -> Minimum:
-    """Newton's method with differences of the gradient, in units that it takes from the curvature."""
-    (value, gradient), units = function(point), np.ones(len(point))
+def minimise(function: Function, point: Array, bounded: Array) -> Minimum:
+    """Newton's method with differences of the gradient, in units that it takes from the curvature.
+
+    The ``bounded`` entries are logs or logits. They take short steps, or they could land where all is flat.
+    """
+    (value, gradient), units, start = function(point), np.ones(len(point)), point
     for _ in range(_MOST_STEPS):
         hessian, units = _curvature(function, point, units)
         curvatures, directions = np.linalg.eigh(hessian)
         axes = directions.T * units / np.sqrt(np.maximum(np.abs(curvatures), _FLAT))[:, None]
         step = -(axes @ gradient) @ axes
         promise = -gradient @ step
-        length = _search(function, point, step, value, promise) if promise > 1e-10 else 0.0
-        if not length:
+        longest = _STRIDE / np.abs(step[bounded]).max(initial=_STRIDE / 8)
+        length = _search(function, point, step, value, promise, longest) if promise > 1e-10 else 0.0
+        if length:
+            point = point + length * step
+        elif (better := _off_plateau(function, point, value, start, bounded)) is not None:
+            point, units = better, np.where(bounded, 1.0, units)
+        elif (ends := _at_bounds(function, point, value, start, bounded & (units > 0))).any():
+            units = np.where(ends, 0.0, units)  # Their curvature is only rounding, so hold them still.
+        else:
             # Rounding or a kink can stop the search a little short, which is no failure.
             return Minimum(point, value, axes[np.abs(curvatures) > _FLAT], bool(promise < 1e-2))
-        point = point + length * step
         value, gradient = function(point)
     return Minimum(point, value, np.empty((0, len(point))), False)
+
+
+def _off_plateau(function: Function, point: Array, value: float, start: Array, bounded: Array) -> Array | None:
+    """A better point, with a bounded entry brought back towards its start. Near a bound, no gradient shows one."""
+    for i in np.flatnonzero(bounded):
+        for distance in np.arange(0, min(abs(point[i] - start[i]) - 4, 50), 2):
+            trial = np.where(np.arange(len(point)) == i, start[i] + np.sign(point[i] - start[i]) * distance, point)
+            if function(trial)[0] < value - 1e-6:
+                return trial
+    return None
+
+
+def _at_bounds(function: Function, point: Array, value: float, start: Array, candidates: Array) -> Array:
+    """Which entries have run so far that a step back changes nothing."""
+    ends = candidates & (np.abs(point - start) > 4)
+    for i in np.flatnonzero(ends):
+        ends[i] = function(point - _STRIDE * np.sign(point - start) * (np.arange(len(point)) == i))[0] < value + 1e-3
+    return ends
 
 
 def _curvature(function: Function, point: Array, units: Array) -> tuple[Array, Array]:
     """The Hessian in new units, which make its diagonal one unless they would have to grow too fast."""
     rows, units = np.zeros((len(point), len(point))), units.copy()
     for i, axis in enumerate(np.eye(len(point))):
-        for _ in range(20):
+        for _ in range(20 if units[i] else 0):
             step = _DIFFERENCE * units[i]
             (above, ahead), (below, behind) = function(point + step * axis), function(point - step * axis)
             if not np.isfinite(above + below):
@@ -57,12 +85,12 @@ def _curvature(function: Function, point: Array, units: Array) -> tuple[Array, A
     return (rows + rows.T) / 2 * np.outer(units, units), units
 
 
-def _search(function: Function, point: Array, step: Array, value: float, promise: float) -> float:
+def _search(function: Function, point: Array, step: Array, value: float, promise: float, longest: float) -> float:
     """A multiple of ``step`` that gains a fair part of what it promises, or 0."""
-    for length in 0.5 ** np.arange(60):
+    for length in min(1.0, longest) * 0.5 ** np.arange(60):
         if (reached := function(point + length * step)[0]) < value - 0.1 * length * promise:
             # Newton's steps creep down an exponential slope, such as that of a log scale.
-            while 1 <= length < 8 and (further := function(point + 2 * length * step)[0]) < reached - 1:
+            while 1 <= length <= longest / 2 and (further := function(point + 2 * length * step)[0]) < reached - 1:
                 length, reached = 2 * length, further
             return float(length)
     return 0.0

@@ -65,6 +65,8 @@ class _Distance:
             raise ValueError(f"The distance can be minimised only over continuous variables, not {discrete}.")
         self.names = [model.values_to_rvs[value].name for value in values]
         self.start = np.concatenate([np.empty(0), *(start[value.name].ravel() for value in values)])
+        transformed = [model.rvs_to_transforms[model[name]] is not None for name in self.names]
+        self.bounded = np.repeat(np.array(transformed, bool), [start[value.name].size for value in values])
 
         outputs = [rewrite_pregrad(distances), free, *model.replace_rvs_by_values([model[name] for name in self.names])]
         outputs, flat = join_nonshared_inputs(start, outputs, values) if values else (outputs, pt.dvector())
@@ -91,7 +93,7 @@ class _Distance:
                 f"The distance is not finite at the starting point {self.parameters(self.start)}. Give the variables "
                 "an initval at which the summaries are possible."
             )
-        found = minimise(self, self.start)
+        found = minimise(self, self.start, self.bounded)
         if not found.converged:
             raise ValueError(
                 f"No minimum of the distance was found. The search ended at {self.parameters(found.point)}."
@@ -146,7 +148,7 @@ def profile(grid: Mapping[str, Any], model: pm.Model | None = None) -> xr.DataAr
         pm.set_data(at, model=reduced)
         start = min(previous, distance.start, key=lambda point: distance(point)[0])
         if np.isfinite(distance(start)[0]):
-            previous, result[entry], _, converged = minimise(distance, start)
+            previous, result[entry], _, converged = minimise(distance, start, distance.bounded)
             if not converged:
                 raise ValueError(f"No minimum of the distance was found at {at}.")
     return xr.DataArray(result, coords=axes, dims=list(axes), name="distance")

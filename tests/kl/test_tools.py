@@ -2,7 +2,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from matplotlib import pyplot
-from scipy import stats
+from scipy import special, stats
 
 import pm_sysinfo as psi
 from pm_sysinfo.kl.descent import minimise
@@ -93,7 +93,7 @@ def test_descent_follows_a_curved_valley_in_unequal_units():
             [2 * (x - 1) - 400 * x * (y - x * x), 200 * (y - x * x)]
         ) / units
 
-    found = minimise(rosenbrock, np.array([-1.2, 1]) * units)
+    found = minimise(rosenbrock, np.array([-1.2, 1]) * units, np.zeros(2, bool))
     assert found.converged and len(found.axes) == 2
     np.testing.assert_allclose(found.point / units, 1, atol=1e-4)
 
@@ -187,6 +187,29 @@ def test_reports_and_markov_series_have_a_distance_too():
     assert fit.parameters["phi"] == pytest.approx(sums.observed[1] / sums.observed[0], abs=1e-3)
     assert fit.dof == 2 and fit.statistic == pytest.approx(200 * np.log(4.96 / 3.96), abs=1e-3)
     assert fit.table["flagged"].tolist() == [False, True, True]
+
+
+def test_the_search_does_not_end_on_the_plateau_of_a_logit():
+    rng, counts = np.random.default_rng(0), np.full(1500, 5)
+    for t in range(1, len(counts)):
+        counts[t] = rng.poisson(2 + 0.6 * counts[t - 1])
+    sums = psi.kl.Accumulator(lambda x, lag: [x, x * x, x * lag], order=1).update(counts)
+    with pm.Model():
+        a, c = pm.Uniform("a"), pm.HalfNormal("c", 10)
+        known = {"statistic": sums.statistic, "order": 1, "n": sums.n, "observed": sums.observed}
+        psi.kl.MarkovKLLikelihood("series", lambda lag: pm.Poisson.dist(c + a * lag), **known)
+        fit = psi.kl.goodness_of_fit()
+    assert fit.parameters["a"] == pytest.approx(0.6, abs=0.08) and fit.p_value > 0.01
+
+
+def test_descent_leaves_a_plateau_once_the_other_parameter_has_settled():
+    def function(point):
+        a, c = special.expit(point[0]), point[1]
+        mean, spread = 1e3 * (c + 5 * a - 5), 1e2 * (a - 0.6)
+        return mean**2 / 2 + spread**2 / 2, np.array([(5e3 * mean + 1e2 * spread) * a * (1 - a), 1e3 * mean])
+
+    found = minimise(function, np.array([0.0, 1e3]), np.array([True, False]))
+    assert special.expit(found.point[0]) == pytest.approx(0.6, abs=1e-4)
 
 
 def test_a_model_without_summaries_is_refused():
