@@ -22,7 +22,11 @@ from pm_sysinfo.core.arrays import Array, is_symbolic
 from pm_sysinfo.core.law import pieces_of, read_law
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.space import space_of
-from pm_sysinfo.fisher import families, scores  # noqa: F401  (The first registers its closed forms.)
+from pm_sysinfo.fisher import (  # noqa: F401  (The first registers its closed forms.)
+    directional,  # noqa: F401
+    families,
+    scores,
+)
 from pm_sysinfo.fisher.directions import Coordinates, Directions, stand_in
 from pm_sysinfo.fisher.terms import Gram, Observation, Rows, Terms, closed_form
 from pm_sysinfo.fisher.volume import half_log_det
@@ -193,8 +197,8 @@ class Information:
 
     def why_not_finite(self, where: str) -> str:
         return (
-            f"The information about {self.names} is not finite {where}. Either it is infinite, or the support of "
-            f"one of {[y.name for y in self.observations]} depends on them."
+            f"The information about {self.names} is not finite {where}. It may be infinite, or one of "
+            f"{[y.name for y in self.observations]} may have a support that depends on them, or not integrate to 1."
         )
 
     def scattered(self, rng: np.random.Generator) -> Iterator[dict[str, Array]]:

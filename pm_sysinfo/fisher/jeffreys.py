@@ -1,38 +1,51 @@
 """`jeffreys_prior`: the volume of the Fisher metric as the prior of variables that had none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
+from pymc.pytensorf import compile as compile_graph
+from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
 from pytensor.gradient import NullTypeGradError, disconnected_grad
 from pytensor.graph import ancestors, graph_replace
+from pytensor.graph.utils import MethodNotDefined
 
 from pm_sysinfo.core.arrays import Array, current_value
 from pm_sysinfo.core.progress import progress
-from pm_sysinfo.core.roles import Role, role_of_potential, roles
-from pm_sysinfo.fisher import normalise
+from pm_sysinfo.core.roles import Role, role_of_potential
+from pm_sysinfo.fisher.constant import log_integral
 from pm_sysinfo.fisher.directions import Coordinates
 from pm_sysinfo.fisher.information import Information, Point, free_variables
+from pm_sysinfo.fisher.normalise import UnfinishedError
 
 _PROBES, _STEP = 4, 1e-5
+_AT_ONCE, _ON_DEMAND = 40_000, 4_000_000  # values of the prior that its constant may take
+_CONSTANT, _SEEN = range(2)
 
 
 @dataclass(eq=False)
 class Record:
-    """The variables of a Jeffreys prior, whether it was normalised, and its value at a reference point then."""
+    """The blocks of a Jeffreys prior, by names, and a point at which its graph is watched for change."""
 
-    names: tuple[str, ...]
-    normalised: bool
+    blocks: tuple[tuple[str, ...], ...]
     reference: Point
-    value: float
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return sum(self.blocks, ())
+
+
+class Factor(NamedTuple):
+    information: Information
+    log_volume: Any
+    reference: Point
 
 
 class JeffreysPrior(ViewOp):
@@ -47,20 +60,51 @@ class JeffreysPrior(ViewOp):
         return "JeffreysPrior"
 
 
+def _parts(potential: Any) -> tuple[Any, Any]:
+    """The prior without its constant, and a shared vector of that constant and the value for which it was found.
+
+    The constant is NaN if there is none, and the value is NaN until it has been sought.
+    """
+    (total,) = potential.owner.inputs
+    raw, constant = total.owner.inputs
+    return raw, next(v for v in ancestors([constant]) if isinstance(v, SharedVariable))
+
+
+def _at_reference(raw: Any, record: Record, model: pm.Model) -> float:
+    values = {model[name]: model[name].type.filter_variable(record.reference[name]) for name in record.names}
+    with np.errstate(all="ignore"):
+        return float(compile_graph([], graph_replace(raw, values, strict=False), mode="FAST_COMPILE")())
+
+
+def is_normalised(potential: Any, model: pm.Model) -> bool:
+    """Whether the potential holds the constant for the model's present data."""
+    record, (raw, state) = potential.owner.op.record, _parts(potential)
+    constant, seen = state.get_value()
+    return bool(np.isfinite(constant) and np.isclose(_at_reference(raw, record, model), seen, 0, 1e-8))
+
+
+def _normalise(potential: Any, model: pm.Model, factors: Iterable[Factor], budget: int, shown: bool) -> None:
+    (raw, state), constant = _parts(potential), 0.0
+    with progress("Normalising the Jeffreys prior", shown) as report:
+        try:
+            for factor in factors:
+                constant += log_integral(*factor, budget, report) if np.isfinite(constant) else 0.0
+        except UnfinishedError:
+            constant = np.nan
+            if budget < _ON_DEMAND:
+                return
+    state.set_value([constant, _at_reference(raw, potential.owner.op.record, model)])
+
+
 @role_of_potential.register(JeffreysPrior)
 def _role(op: JeffreysPrior, potential: Any, model: pm.Model) -> Role:
-    """New `pm.Data`, or `pm.do`, can change the prior after its constant was found."""
-    record, free = op.record, {v.name: v for v in model.free_RVs}
-    proper = record.normalised and set(record.names) <= set(free)
-    if proper:
-        values = {free[name]: free[name].type.filter_variable(record.reference[name]) for name in record.names}
-        proper = bool(np.isclose(_evaluate(graph_replace(potential, values, strict=False)), record.value, 0, 1e-8))
-    return Role("prior", proper=proper, covers=record.names)
-
-
-def _evaluate(expression: Any) -> float:
-    with np.errstate(all="ignore"):
-        return float(pm.pytensorf.compile([], expression, mode="FAST_COMPILE")())
+    """Only evidence needs the constant. So this is where a slow one is found, or found again for new `pm.Data`."""
+    record, (raw, state) = op.record, _parts(potential)
+    if not set(record.names) <= {variable.name for variable in model.free_RVs}:
+        return Role("prior", proper=False, covers=record.names)  # `pm.do` has fixed one of them.
+    if not np.isclose(_at_reference(raw, record, model), state.get_value()[_SEEN], 0, 1e-8):
+        _normalise(potential, model, (_own_factor(Information(b, model)) for b in record.blocks), _ON_DEMAND, True)
+    return Role("prior", proper=bool(np.isfinite(state.get_value()[_CONSTANT])), covers=record.names)
 
 
 def jeffreys_prior(
@@ -85,7 +129,7 @@ def jeffreys_prior(
     -----
     The priors of other variables are never changed: as with blocks, their factor is left out, and if √det I has no
     such factors there is an error. A block of one or two dimensions is normalised if its integral is finite. Otherwise
-    the model has no evidence.
+    the model has no evidence. A constant that is slow to find is added when the evidence is first asked for.
     """
     model = pm.modelcontext(model)
     variables = free_variables(variables, model)
@@ -93,24 +137,21 @@ def jeffreys_prior(
     names = tuple(variable.name for variable in variables)
     if sorted(v.name for group in groups for v in group) != sorted(names):
         raise ValueError(f"blocks must hold each of {list(names)} exactly once.")
-    covered = {name for role in roles(model).values() for name in role.covers}
+    earlier = [x.owner.op for x in model.potentials if x.owner is not None and isinstance(x.owner.op, JeffreysPrior)]
+    covered = {name for op in earlier for name in op.record.names}
     for variable in variables:
         if variable.name in covered:
             raise ValueError(f"{variable.name!r} already has a Jeffreys prior.")
         _check_flat(variable)
 
-    total, normalised, reference = pt.constant(0.0, dtype="float64"), True, {}
-    for group in groups:
-        information = Information(group, model)
-        log_volume, point = _own_factor(information)
-        constant = _log_integral(information, log_volume, point, progressbar)
-        total += information.in_model(_differentiable(information, log_volume)) - (constant or 0.0)
-        normalised &= constant is not None
-        reference |= {name: point[name] for name in information.names}
-    at_reference = {v: v.type.filter_variable(reference[v.name]) for v in variables}
-    value = _evaluate(graph_replace(total, at_reference, strict=False)) if normalised else np.nan
-    label = "_".join(["jeffreys", *(name.rpartition("::")[2] for name in names)])
-    return pm.Potential(label, JeffreysPrior(Record(names, normalised, reference, value))(total), model=model)
+    factors = [_own_factor(Information(group, model)) for group in groups]
+    raw = pt.add(0.0, *(f.information.in_model(_differentiable(f.information, f.log_volume)) for f in factors))
+    reference = {name: f.reference[name] for f in factors for name in f.information.names}
+    constant = pytensor.shared(np.full(2, np.nan), shape=(2,))[_CONSTANT]
+    record = Record(tuple(tuple(f.information.names) for f in factors), reference)
+    potential = JeffreysPrior(record)(raw - pt.where(pt.isnan(constant), 0.0, constant))
+    _normalise(potential, model, factors, _AT_ONCE, progressbar)
+    return pm.Potential("_".join(["jeffreys", *(name.rpartition("::")[2] for name in names)]), potential, model=model)
 
 
 def _check_flat(variable: Any) -> None:
@@ -126,7 +167,7 @@ def _check_flat(variable: Any) -> None:
         )
 
 
-def _own_factor(information: Information) -> tuple[Any, Point]:
+def _own_factor(information: Information) -> Factor:
     """½ log det I with every other variable at a reference point, and that point.
 
     Raises `ValueError` if it is singular, or if the choice of that point would matter.
@@ -155,7 +196,7 @@ def _own_factor(information: Information) -> tuple[Any, Point]:
                 "the variables, in the same block, with a flat prior."
             )
     fixed = {information.points[name]: information.points[name].type.make_constant(reference[name]) for name in others}
-    return graph_replace(log_volume, fixed, strict=False), reference
+    return Factor(information, graph_replace(log_volume, fixed, strict=False), reference)
 
 
 def _why_none(information: Information, matrices: list[Array]) -> str:
@@ -179,7 +220,7 @@ def _differentiable(information: Information, log_volume: Any) -> Any:
     directions = information.directions
     try:
         pt.grad(log_volume, directions.points, disconnected_inputs="ignore")
-    except (NullTypeGradError, NotImplementedError):
+    except (NullTypeGradError, NotImplementedError, MethodNotDefined):
         pass
     else:
         return log_volume
@@ -209,47 +250,3 @@ def _step_lengths(part: Coordinates, model: pm.Model) -> Any:
     if transform is None:
         return _STEP * pt.maximum(abs(x), 1).ravel()
     return abs(transform.backward(transform.forward(x, *inputs) + _STEP, *inputs) - x).ravel()
-
-
-def _log_integral(information: Information, log_volume: Any, reference: Point, progressbar: bool) -> float | None:
-    """Of the prior as the variables' own flat densities times exp(``log_volume``). None if it cannot be normalised."""
-    if information.directions.size > 2:
-        return None
-    u, charts, starts, total = pt.dvector("u", shape=(information.directions.size,)), {}, [], log_volume
-    for part in information.directions.parts:
-        own = u[sum(map(len, starts)) :][: part.size]
-        value, log_jacobian, start = _chart(part, information.model, own, reference[part.name])
-        total += log_jacobian.sum() + pm.logp(part.variable, part.point, warn_rvs=False).sum()
-        charts[part.point] = part.point.type.filter_variable(value)
-        starts.append(start)
-    fixed = {x: x.type.make_constant(reference[name]) for name, x in information.points.items() if x not in charts}
-    total, matrix = graph_replace([total, information.matrix], charts | fixed, strict=False)
-    plain, matrix_at = (information.compile([u], [output], False) for output in (total, matrix))
-
-    def correlation(at: Array) -> Array:
-        (found,) = matrix_at(at)
-        r = np.clip(np.nan_to_num(found[0, -1] / np.sqrt(found[0, 0] * found[-1, -1])), -1 + 1e-12, 1 - 1e-12)
-        return np.where(np.eye(len(at)), 1.0, r)
-
-    with np.errstate(all="ignore"), progress("Normalising the Jeffreys prior", progressbar) as report:
-        if (layout := normalise.lay_out(lambda at: plain(at)[0], np.concatenate(starts), correlation)) is None:
-            return None
-        quick = plain if len(layout.centre) == 1 else information.compile([u], [total], True)
-        return normalise.integrate(lambda at: quick(at)[0], layout, report)
-
-
-def _chart(part: Coordinates, model: pm.Model, u: Any, reference: Array) -> tuple[Any, Any, Array]:
-    """The variable at unconstrained ``u``, the log Jacobian, and the u of the reference point."""
-    if part.space is not None:
-        batch = part.shape[: len(part.shape) - len(part.space.shape)]
-        return *part.space.from_local(u.reshape((*batch, -1)), part.space.frame(reference)), np.zeros(part.size)
-    variable = part.variable
-    if (transform := model.rvs_to_transforms[variable] or _default_transform(variable.owner.op, variable)) is None:
-        return u.reshape(part.shape), pt.zeros(()), reference.ravel()
-    start = transform.forward(pt.as_tensor(reference), *variable.owner.inputs).eval(mode="FAST_COMPILE")
-    u = u.reshape(start.shape)
-    return (
-        transform.backward(u, *variable.owner.inputs),
-        transform.log_jac_det(u, *variable.owner.inputs),
-        start.ravel(),
-    )

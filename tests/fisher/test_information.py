@@ -162,19 +162,22 @@ def test_the_log_determinant_at_any_weights(spread):
 @pytest.mark.parametrize("spread", [1, 12])
 def test_the_log_determinants_adjoint(spread):
     rng = np.random.default_rng(0)
-    root = rng.normal(size=(1, 4))
+    root = np.array([[1.0, -0.5, 2, 0.25]])
     inputs = [
         rng.normal(size=(300, 4)),
         np.append(spread * np.array([0, -1, -1.1]), np.full(297, -spread * 2.0)),
         root.T @ root,
     ]
     value, *bars = half_log_det(*inputs, wanted=(0, 1, 2))
-    weighted = np.exp(inputs[1])[:, None] * inputs[0]
-    factor = np.linalg.qr(np.vstack([root, weighted]), mode="r")
-    half = np.linalg.inv(factor)
-    assert value == pytest.approx(np.log(abs(np.diag(factor))).sum(), abs=1e-9)
-    np.testing.assert_allclose(bars[0], np.exp(inputs[1])[:, None] * (weighted @ half) @ half.T, atol=1e-7)
-    np.testing.assert_allclose(bars[2], half @ half.T / 2, rtol=1e-7)
+    with mpmath.workdps(60):
+        squares, rows = np.exp(2 * inputs[1])[:, None], mpmath.matrix(inputs[0])
+        weighted = mpmath.matrix(
+            [[mpmath.mpf(w[0]) * x for x in row] for w, row in zip(squares, inputs[0], strict=True)]
+        )
+        gram = rows.T * weighted + mpmath.matrix(inputs[2])
+        expected = mpmath.log(mpmath.det(gram)) / 2, (weighted * gram**-1).tolist(), (gram**-1 / 2).tolist()
+    for found, exact in zip((value, bars[0], bars[2]), expected, strict=True):
+        np.testing.assert_allclose(found, np.array(exact, float), rtol=1e-8, atol=1e-10)
 
 
 def test_several_likelihoods_through_indexing_and_data():
@@ -206,7 +209,7 @@ def test_a_simplex_has_one_direction_fewer():
 
 def test_a_user_can_register_a_family():
     def logp(x, rate):
-        return pt.log(rate) - rate * x
+        return pt.where(x > 0, pt.log(rate) - rate * x, -np.inf)
 
     with pm.Model():
         rate = pm.HalfFlat("rate")

@@ -73,7 +73,7 @@ def test_two_dimensions_are_normalised():
     assert prior_of(model)(np.zeros(2))[0] == pytest.approx(np.log(20 / (2 * np.pi) ** 2), abs=2e-4)
 
 
-def test_evidence_is_refused_unless_the_prior_is_normalised_for_these_data():
+def test_evidence_needs_a_finite_constant_and_follows_new_data():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("mu"), pm.Uniform("sigma", 1, 2), observed=[0.3, 1.0])
         psi.jeffreys_prior(["mu", "sigma"])
@@ -82,10 +82,11 @@ def test_evidence_is_refused_unless_the_prior_is_normalised_for_these_data():
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=pm.Flat("slope") * pm.Data("x", [1.0, 2.0, 3.0]), observed=pm.Data("seen", [0, 1, 1]))
         psi.jeffreys_prior("slope")
-        pm.set_data({"seen": [1, 1, 0]})
-        assert not psi.inference.evidence.why_no_evidence(model)
         pm.set_data({"x": [1.0, 2.0, 9.0]})
-        assert psi.inference.evidence.why_no_evidence(model)
+        assert not psi.inference.evidence.why_no_evidence(model)
+    slopes = np.linspace(-40, 40, 4001)
+    prior = prior_of(model)
+    assert np.exp([prior(x)[0] for x in slopes]).sum() * 0.02 == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("how", "power"), [("joint", -2), ("blocks", -1), ("only the mean", 0)])
