@@ -41,8 +41,10 @@ def minimise(function: Function, point: Array, bounded: Array) -> Minimum:
             point = point + length * step
         elif (better := _off_plateau(function, point, value, start, bounded)) is not None:
             point, units = better, np.where(bounded, 1.0, units)
-        elif (ends := _at_bounds(function, point, value, start, bounded & (units > 0))).any():
-            units = np.where(ends, 0.0, units)  # Their curvature is only rounding, so hold them still.
+        elif (
+            moved := (back := _back_from_bounds(function, point, value, start, bounded & (units > 0))) != point
+        ).any():
+            point, units = back, np.where(moved, 0.0, units)  # Their curvature is only rounding, so hold them still.
         else:
             # Rounding or a kink can stop the search a little short, which is no failure.
             return Minimum(point, value, axes[np.abs(curvatures) > _FLAT], bool(promise < 1e-2))
@@ -60,12 +62,13 @@ def _off_plateau(function: Function, point: Array, value: float, start: Array, b
     return None
 
 
-def _at_bounds(function: Function, point: Array, value: float, start: Array, candidates: Array) -> Array:
-    """Which entries have run so far that a step back changes nothing."""
-    ends = candidates & (np.abs(point - start) > 4)
-    for i in np.flatnonzero(ends):
-        ends[i] = function(point - _STRIDE * np.sign(point - start) * (np.arange(len(point)) == i))[0] < value + 1e-3
-    return ends
+def _back_from_bounds(function: Function, point: Array, value: float, start: Array, candidates: Array) -> Array:
+    """Undo the steps towards a bound that gained next to nothing. So far out, log densities lose their digits."""
+    for i in np.flatnonzero(candidates):
+        step = _STRIDE * np.sign(start[i] - point[i]) * (np.arange(len(point)) == i)
+        while abs(point[i] - start[i]) > 4 and function(point + step)[0] < value + 1e-3:
+            point = point + step
+    return point
 
 
 def _curvature(function: Function, point: Array, units: Array) -> tuple[Array, Array]:
