@@ -74,6 +74,19 @@ class Space(ABC):
     @abstractmethod
     def exp(self, base: Array, tangent: Array) -> Array: ...
 
+    def tangents(self, x: Tensor) -> Tensor:
+        """A basis (..., dim, *shape) of the tangents at ``x``, orthonormal in the metric of `distance`.
+
+        No basis is continuous on a whole sphere. This one is smooth piece by piece, so what does not depend on the
+        choice of basis, such as a determinant, has the right derivatives everywhere.
+        """
+        raise ValueError(f"{self} has no basis of tangents, so there is no Fisher information about its points.")
+
+    @property
+    def curvature(self) -> float:
+        """The greatest sectional curvature, in the units of `distance`. NaN if it is not known."""
+        return np.nan
+
     @abstractmethod
     def chart(self) -> Any:
         """The PyMC transform that samplers use by default."""

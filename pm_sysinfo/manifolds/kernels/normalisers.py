@@ -27,7 +27,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(40)
 
 
 @hot
-def _log_integral(theta: Array, counts: Array, kappa: float, theta_bar: Array) -> tuple[float, float]:
+def log_integral(theta: Array, counts: Array, kappa: float, theta_bar: Array) -> tuple[float, float]:
     """log Z − κ and its derivative in κ, with that in θ left in ``theta_bar``. θᵢ holds for countsᵢ coordinates.
 
     κ is taken off before it can cancel: it may be 1e10.
@@ -87,7 +87,7 @@ def _log_integral(theta: Array, counts: Array, kappa: float, theta_bar: Array) -
 def fisher_bingham(wanted: tuple[bool, ...], inputs: tuple[Array, ...], gradients: tuple[Array, ...]) -> float:
     """log Z − κ, from θ, κ and how many coordinates share each θ. κ acts on one of the first group."""
     theta, kappa, counts = inputs
-    value, gradients[1][()] = _log_integral(theta, counts, kappa.item(), gradients[0])
+    value, gradients[1][()] = log_integral(theta, counts, kappa.item(), gradients[0])
     return value
 
 
@@ -99,7 +99,7 @@ def bingham(wanted: tuple[bool, ...], inputs: tuple[Array, ...], gradients: tupl
     counts, moments = np.empty(d), np.empty(d)
     for i in range(d):
         values[i], counts[i] = -values[i], 1.0
-    value, _ = _log_integral(values, counts, 0.0, moments)
+    value, _ = log_integral(values, counts, 0.0, moments)
     for k in range(d if wanted[0] else 0):
         for i in range(d):
             for j in range(d):
@@ -112,7 +112,7 @@ def _log_mgf(size: int, kappa: float) -> tuple[float, float]:
     """log ∫ exp(κx₀) dS on the sphere in ``size`` dimensions, and its derivative."""
     theta, counts = np.zeros(1), np.empty(1)
     counts[0] = size
-    value, slope = _log_integral(theta, counts, kappa, np.empty(1))
+    value, slope = log_integral(theta, counts, kappa, np.empty(1))
     return value + kappa, slope + 1
 
 

@@ -17,6 +17,7 @@ class Circle(Space):
 
     shape = ()
     dim = 1
+    curvature = 0.0
     what = "finite angles in radians"
     log_volume = float(np.log(2 * np.pi))
 
@@ -38,6 +39,9 @@ class Circle(Space):
 
     def rough_mean(self, points: Array) -> Array:
         return np.angle(np.exp(1j * points).mean(0))
+
+    def tangents(self, x: Tensor) -> Tensor:
+        return backend(x).ones_like(x)[..., None]
 
     def chart(self) -> Any:
         return circular

@@ -31,6 +31,7 @@ class Covariances(Space):
 
     n: int
     angular = False
+    curvature = 0.0
     what = "symmetric positive definite matrices"
     log_volume = np.inf
 
@@ -64,6 +65,14 @@ class Covariances(Space):
 
     def mean(self, points: Array) -> Array:
         return matrix_exp(matrix_log(points)[0].mean(0))[0]
+
+    def tangents(self, x: Tensor) -> Tensor:
+        """Steps in the lower triangle of the logarithm. They have no derivative of their own."""
+        steps = np.eye(self.n**2)[np.flatnonzero(np.tri(self.n))].reshape(self.dim, *self.shape)
+        steps = (steps + steps.mT) / np.linalg.norm(steps + steps.mT, axis=(1, 2), keepdims=True)
+        x = x[..., None, :, :]
+        assert exp_or_log.pullback is not None  # The derivative of exp is its own adjoint.
+        return apply(exp_or_log.pullback, matrix_log(x)[0], x, 0.0, steps, 0.0, static=(0,))[0]
 
     def chart(self) -> Any:
         return _Logarithm(self.n)

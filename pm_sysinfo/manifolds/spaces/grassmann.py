@@ -10,7 +10,8 @@ from pm_sysinfo.core.space import Space
 from pm_sysinfo.manifolds.algebra import complete, diagonal, flatten, log_stiefel_volume, reshape_last
 from pm_sysinfo.manifolds.charts import HeldTriangle
 from pm_sysinfo.manifolds.kernels.matrices import invert, qr
-from pm_sysinfo.manifolds.spaces.stiefel import polar
+from pm_sysinfo.manifolds.spaces.sphere import Sphere
+from pm_sysinfo.manifolds.spaces.stiefel import polar, tilts
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,13 @@ class Grassmann(Space):
     def rough_mean(self, points: Array) -> Array:
         columns = np.moveaxis(points, 0, -1).reshape(*points.shape[1:-1], -1)
         return np.linalg.eigh(columns @ columns.mT)[1][..., : -self.p - 1 : -1]
+
+    def tangents(self, x: Tensor) -> Tensor:
+        return tilts(x, self.n, self.p)
+
+    @property
+    def curvature(self) -> float:
+        return Sphere(self.n).curvature if self.p in (1, self.n - 1) else 2.0
 
     def chart(self) -> Any:
         return HeldTriangle(self)

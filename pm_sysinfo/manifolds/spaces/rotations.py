@@ -52,6 +52,7 @@ class Rotations(Space):
 
     shape = (3, 3)
     dim = 3
+    curvature = 0.25  # The angle is twice the distance between unit quaternions.
     what = "rotation matrices, with orthonormal columns and determinant 1"
 
     @property
@@ -75,6 +76,10 @@ class Rotations(Space):
 
     def exp(self, base: Array, tangent: Array) -> Array:
         return base @ Rotation.from_rotvec(tangent.reshape(-1, 3)).as_matrix().reshape(*tangent.shape, 3)
+
+    def tangents(self, x: Tensor) -> Tensor:
+        """Turns about the columns of ``x``, at unit speed."""
+        return transform(np.cross(np.eye(3)[:, None], np.eye(3))[:, None], x[..., None, :, :])
 
     def chart(self) -> Any:
         return HeldLength(self, 4, to_matrix, lift)

@@ -9,7 +9,7 @@ from pm_sysinfo.core.checks import check_count
 from pm_sysinfo.core.space import Space
 from pm_sysinfo.manifolds.algebra import complete, flatten, inner, log_sphere_area, reshape_last, transform, unit
 from pm_sysinfo.manifolds.charts import HeldLength
-from pm_sysinfo.manifolds.spaces.sphere import Sphere
+from pm_sysinfo.manifolds.spaces.sphere import Sphere, complement
 
 
 def quarter_turn(x: Tensor) -> Tensor:
@@ -36,6 +36,7 @@ class Shapes(Space):
     """
 
     landmarks: int
+    curvature = 4.0
     what = "landmarks that do not all coincide"
     rounding = 1e300  # Raw landmarks are as good as centred ones.
 
@@ -86,6 +87,10 @@ class Shapes(Space):
 
     def _lift(self, x: Tensor) -> Tensor:
         return transform(self._centred_basis, flatten(x, self.shape))
+
+    def tangents(self, x: Tensor) -> Tensor:
+        """Those that neither move, scale nor turn the landmarks."""
+        return self._place(complement([self._lift(x), self._lift(quarter_turn(x))], self.dim + 2))
 
     def chart(self) -> Any:
         return HeldLength(self, self.dim + 2, self._place, self._lift)

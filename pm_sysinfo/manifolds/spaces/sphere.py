@@ -6,7 +6,7 @@ import numpy as np
 from pm_sysinfo.core.arrays import Array, Tensor, backend
 from pm_sysinfo.core.checks import check_count
 from pm_sysinfo.core.space import Space
-from pm_sysinfo.manifolds.algebra import inner, log_sphere_area, unit
+from pm_sysinfo.manifolds.algebra import inner, log_sphere_area, transform, unit
 from pm_sysinfo.manifolds.charts import HeldLength
 
 
@@ -14,18 +14,25 @@ def _unchanged(x: Tensor) -> Tensor:
     return x
 
 
-def mirror_to(centre: Array) -> Array:
+def mirror_to(centre: Tensor) -> Tensor:
     """The vector w of the reflection that `turn` uses to take the first axis to ``centre``."""
-    w = centre.copy()
-    sign = np.where(w[..., :1] < 0, -1.0, 1.0)  # The choice that does not cancel.
-    w[..., :1] += sign
-    return np.concatenate([unit(w), sign], axis=-1)
+    xp = backend(centre)
+    sign = xp.where(centre[..., :1] < 0, -1.0, 1.0)  # The choice that does not cancel.
+    return xp.concatenate([unit(xp.concatenate([centre[..., :1] + sign, centre[..., 1:]], axis=-1)), sign], axis=-1)
 
 
-def turn(x: Tensor, mirror: Array) -> Tensor:
+def turn(x: Tensor, mirror: Tensor) -> Tensor:
     """An orthogonal map that is its own inverse, and swaps the first axis with the mirror's centre."""
     w, sign = mirror[..., :-1], mirror[..., -1:]
     return sign * (2 * inner(x, w) * w - x)
+
+
+def complement(vectors: list[Tensor], size: int) -> Tensor:
+    """Orthonormal rows (..., size − len(vectors), size) at right angles to these orthonormal vectors."""
+    rows = Sphere(size).tangents(vectors[0])
+    for k, vector in enumerate(vectors[1:], 1):
+        rows = Sphere(size - k).tangents(transform(rows, vector)) @ rows
+    return rows
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,14 @@ class Sphere(Space):
     def exp(self, base: Array, tangent: Array) -> Array:
         angle = np.sqrt(inner(tangent, tangent))
         return unit(np.cos(angle) * base + np.sinc(angle / np.pi) * tangent)
+
+    def tangents(self, x: Tensor) -> Tensor:
+        """The other axes, after the reflection that takes the first to ``x``."""
+        return turn(np.eye(self.size)[1:], mirror_to(x)[..., None, :])
+
+    @property
+    def curvature(self) -> float:
+        return float(self.dim > 1)
 
     def chart(self) -> Any:
         return HeldLength(self, self.size, _unchanged, _unchanged)

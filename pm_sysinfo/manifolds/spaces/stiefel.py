@@ -1,18 +1,18 @@
 from dataclasses import dataclass
-from itertools import product
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
 from pytensor.gradient import disconnected_grad
 
-from pm_sysinfo.core.arrays import Array, Tensor, backend, is_symbolic
+from pm_sysinfo.core.arrays import Array, Tensor, backend, is_symbolic, join
 from pm_sysinfo.core.checks import check_count
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.space import Space
 from pm_sysinfo.manifolds.algebra import complete, flatten, log_stiefel_volume, reshape_last
 from pm_sysinfo.manifolds.charts import HeldTriangle
 from pm_sysinfo.manifolds.kernels.matrices import invert, qr
-from pm_sysinfo.manifolds.spaces.sphere import Sphere
+from pm_sysinfo.manifolds.spaces.sphere import Sphere, complement
 
 _MOST_FLIPPED_COLUMNS = 8
 
@@ -23,6 +23,12 @@ def polar(x: Array, determinant: int | None = None) -> Array:
     if determinant is not None:
         left[..., -1] *= determinant * np.sign(np.linalg.det(left @ right))[..., None]
     return left @ right
+
+
+def tilts(x: Tensor, n: int, p: int) -> Tensor:
+    """The (n − p)p unit tangents that each move one column of an n-by-p frame out of its span."""
+    outside = complement([x[..., k] for k in range(p)], n)
+    return reshape_last(outside[..., None, :, None] * np.eye(p)[:, None], 4, ((n - p) * p, n, p))
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,18 @@ class Stiefel(Space):
 
     def mean(self, points: Array) -> Array:
         return self.rough_mean(points)
+
+    def tangents(self, x: Tensor) -> Tensor:
+        """Turns within the span, then tilts out of it."""
+        n, p = self.shape
+        planes = np.array([np.outer(a, b) - np.outer(b, a) for a, b in combinations(np.eye(p), 2)]) / np.sqrt(2)
+        turns = [x[..., None, :, :] @ planes] if p > 1 else []
+        return join([*turns, tilts(x, n, p)] if p < n else turns, -3)
+
+    @property
+    def curvature(self) -> float:
+        """With more columns, `distance` is not the length of a geodesic."""
+        return Sphere(self.n).curvature if self.p == 1 else np.nan
 
     def chart(self) -> Any:
         return HeldTriangle(self)
