@@ -1,3 +1,11 @@
+from .bounds import VarianceBounds as VarianceBounds
+from .bounds import matrix_bounds as matrix_bounds
+from .bounds import variance_bounds as variance_bounds
+from .distances import distance as distance
+from .distances import geodesic as geodesic
 from .information import fisher_information as fisher_information
 from .jeffreys import jeffreys_prior as jeffreys_prior
 from .terms import register as register
+from .worth import worth as worth
+from .identification import identifiability as identifiability
+from .plots import plot_prior as plot_prior

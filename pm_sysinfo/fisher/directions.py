@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import SimplexTransform
-from pytensor.gradient import NullTypeGradError, pushforward
+from pytensor.gradient import NullTypeGradError, pullback
 from pytensor.graph import ancestors, vectorize_graph
 from pytensor.tensor.elemwise import Elemwise
 
@@ -36,7 +36,8 @@ class Coordinates:
         if self.size > MOST_DIRECTIONS:
             raise ValueError(f"{self.name!r} has {self.size:,} dimensions, and the limit is {MOST_DIRECTIONS:,}.")
         if self.space and core:
-            local = dual = self.space.tangents(point)
+            local = self.space.tangents(point)
+            dual = local / (local**2).sum(self.space.axes, keepdims=True)  # A rotation's tangents have length √2.
         else:
             dual = np.eye(each, prod(own)).reshape(each, *own)
             local = dual - np.eye(1, own[0], each) if simplex else dual
@@ -86,7 +87,10 @@ class Directions:
             return np.zeros(self.size)
         steps = [point.type() for point in self.points]
         try:
-            change = pushforward(expression, self.points, steps, disconnected_outputs="ignore")
+            # As `pushforward` does, but that drops b from a + b: without the copies, one cotangent overrides another.
+            zero = expression.zeros_like(dtype="float64")
+            linear = pullback(expression, self.points, zero, disconnected_inputs="ignore")
+            change = pullback([x.copy() for x in linear], zero, steps, disconnected_inputs="ignore")
             return pt.moveaxis(self._along_all(change, steps), 0, -1)
         except (NullTypeGradError, NotImplementedError):
             # Forward mode differentiates pullbacks, which kernels do not allow. Their outputs are small.

@@ -22,11 +22,7 @@ from pm_sysinfo.core.arrays import Array, is_symbolic
 from pm_sysinfo.core.law import pieces_of, read_law
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.space import space_of
-from pm_sysinfo.fisher import (  # noqa: F401  (The first registers its closed forms.)
-    directional,  # noqa: F401
-    families,
-    scores,
-)
+from pm_sysinfo.fisher import directional, families, scores, series, summaries  # noqa: F401  (They register forms.)
 from pm_sysinfo.fisher.directions import Coordinates, Directions, stand_in
 from pm_sysinfo.fisher.terms import Gram, Observation, Rows, Terms, closed_form
 from pm_sysinfo.fisher.volume import half_log_det
