@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_graph
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
-from pytensor.gradient import NullTypeGradError, disconnected_grad
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors, graph_replace
 from pytensor.graph.utils import MethodNotDefined
 
@@ -22,6 +22,7 @@ from pm_sysinfo.core.progress import progress
 from pm_sysinfo.core.roles import Role, role_of_potential
 from pm_sysinfo.fisher.constant import log_integral
 from pm_sysinfo.fisher.directions import Coordinates
+from pm_sysinfo.fisher.held import disconnected_grad
 from pm_sysinfo.fisher.information import Information, Point, free_variables
 from pm_sysinfo.fisher.normalise import UnfinishedError
 

@@ -7,7 +7,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
-from pytensor.graph import graph_replace
+from pytensor.graph import graph_replace, rewrite_graph
 from scipy import integrate, special
 
 import pm_sysinfo as psi
@@ -239,7 +239,7 @@ def test_the_prior_and_its_gradient(name):
     model, at = PRIORS[name]()
     potential, information = psi.jeffreys_prior(list(at), model=model), Information(list(at), model)
     symbols = {model[key]: model[key].type() for key in at}
-    value = graph_replace(potential, symbols)
+    value = rewrite_graph(graph_replace(potential, symbols), include=["canonicalize"])  # as nutpie does first
     inputs = list(symbols.values())
     found, *gradients = pytensor.function(inputs, [value, *pt.grad(value, inputs)], mode="FAST_COMPILE")(*at.values())
 
