@@ -12,6 +12,7 @@ PARTS = {
     "manifolds": ("manifolds", "main"),
     "draws": ("manifolds", "draws"),
     "summaries": ("summaries", "main"),
+    "jeffreys": ("jeffreys", "main"),
     "coverage": ("coverage", "main"),
 }
 

@@ -1,6 +1,5 @@
 """Can five running means stand in for 2,001 radiation residuals, of which many are outliers?"""
 
-from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy.stats import gaussian_kde
 
 import pm_sysinfo as psi
-from case_studies.common import Conclusion, command
+from case_studies.common import Conclusion, command, read_columns
 from models.balloon import build, residual, statistic
 
 SOURCE = (
@@ -29,23 +28,8 @@ STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def read_residuals(path: Path) -> np.ndarray:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        table = pd.read_csv(StringIO(text), sep=max(",;\t|", key=text.partition("\n")[0].count), dtype=str)
-        column = table.rename(columns=lambda name: name.strip().lower()).dropna(how="all")["residual"]
-    except (KeyError, ValueError) as error:
-        raise SystemExit(f"{path} must be UTF-8 text whose first row names a column 'residual' ({error}).") from None
-    if column.empty:
-        raise SystemExit(f"{path} has no rows of data.")
-    values = pd.to_numeric(column, errors="coerce")
-    if (bad := ~np.isfinite(values)).any():
-        raise SystemExit(f"{path}, row {bad.idxmax() + 1}: {column[bad.idxmax()]!r} is not a number such as -0.012.")
-    return values.to_numpy()
-
-
 def run(out: Path, data: Path) -> Conclusion:
-    residuals, draws, r_hats = read_residuals(data), {}, []
+    residuals, draws, r_hats = read_columns(data, "residual")["residual"].to_numpy(), {}, []
     for label, method in METHODS.items():
         model = build(residuals, method)
         idata = pm.sample(500, tune=300, chains=2, cores=1, model=model, random_seed=1, progressbar=False)

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.tensor.linalg import cholesky, solve_triangular
 
 from pm_sysinfo.fisher.links import log, log1m, logit
-from pm_sysinfo.fisher.special import trigamma_excess
+from pm_sysinfo.fisher.special import log_bernoulli_sd, trigamma_excess
 from pm_sysinfo.fisher.terms import Observation, Rows, Terms, closed_form
 
 _LOG2, _GUMBEL = np.log(2), np.log(np.pi**2 / 6) / 2
@@ -123,13 +123,13 @@ def _beta(y: Observation, alpha: Any, beta: Any) -> Terms:
 
 @_form(pm.Bernoulli)
 def _bernoulli(y: Observation, p: Any) -> Terms:
-    return [y.square((log(p) + log1m(p)) / 2, (1, logit(p)))]
+    return [y.square(log_bernoulli_sd(logit(p)), (1, logit(p)))]
 
 
 @_form(pm.Binomial)
 def _binomial(y: Observation, n: Any, p: Any) -> Terms:
     y.refuse_moving_support(n)
-    return [y.square((log(n) + log(p) + log1m(p)) / 2, (1, logit(p)))]
+    return [y.square(log(n) / 2 + log_bernoulli_sd(logit(p)), (1, logit(p)))]
 
 
 @_form(pm.Poisson)

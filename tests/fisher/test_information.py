@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 
 import pm_sysinfo as psi
 from pm_sysinfo.fisher import information, terms
-from pm_sysinfo.fisher.special import _excess
+from pm_sysinfo.fisher.special import _excess, _log_sd
 from pm_sysinfo.fisher.volume import half_log_det
 
 
@@ -140,6 +140,13 @@ def test_trigamma(x):
     with mpmath.workdps(60):
         expected = [float(exact(mpmath.mpf(x))), float(mpmath.diff(exact, mpmath.mpf(x)))]
     np.testing.assert_allclose(_excess(x, wanted=(0,)), expected, rtol=1e-11)
+
+
+def test_the_log_sd_of_a_coin():
+    logits = np.append(np.random.default_rng(0).normal(size=3000) * np.geomspace(1e-3, 2e3, 3000), [0, np.inf, np.nan])
+    values, slopes = _log_sd(logits)
+    np.testing.assert_allclose(values, (special.log_expit(logits) + special.log_expit(-logits)) / 2, rtol=2e-15)
+    np.testing.assert_allclose(slopes, -np.tanh(logits / 2) / 2, atol=1e-15)
 
 
 @pytest.mark.parametrize("spread", [1, 30, 3000])
