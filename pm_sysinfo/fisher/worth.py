@@ -77,7 +77,7 @@ def worth(
     with progress(f"Worth of {name}", progressbar) as report, np.errstate(all="ignore"):
         for entry in np.ndindex(batch):
             *parameters, jacobian = (x[entry] for x in arrays)
-            study, acting = [axis[i] for axis, i in zip(axes, entry, strict=True)], jacobian.any((0, 1))
+            study, acting = [axis[i] for axis, i in zip(axes, entry, strict=True)], np.asarray(jacobian.any((0, 1)))
             labels = [label for label, acts in zip(information.labels, acting, strict=True) if acts]
             where = f"study {', '.join(map(repr, study))} of {name!r}" if study else repr(name)
 
@@ -106,7 +106,7 @@ def _of_study(
     design: Design, parameters: list[Array], jacobian: Array, draws: int, rng: np.random.Generator, report: Report
 ) -> Array:
     """The worth and its error for each of the P directions of ``jacobian``: (P, 2)."""
-    (theta, n, _, steps, reported), moving = parameters, jacobian.any(-1)
+    (theta, n, _, steps, reported), moving = parameters, np.asarray(jacobian.any(-1))
     if not moving.any():
         return np.empty((0, 2))
     if moving[:, [LOWER, UPPER]].any():
