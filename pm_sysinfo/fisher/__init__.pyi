@@ -1,11 +1,13 @@
 from .bounds import VarianceBounds as VarianceBounds
 from .bounds import matrix_bounds as matrix_bounds
 from .bounds import variance_bounds as variance_bounds
+from .distances import Geodesic as Geodesic
 from .distances import distance as distance
 from .distances import geodesic as geodesic
+from .identification import Identifiability as Identifiability
+from .identification import identifiability as identifiability
 from .information import fisher_information as fisher_information
 from .jeffreys import jeffreys_prior as jeffreys_prior
+from .plots import plot_prior as plot_prior
 from .terms import register as register
 from .worth import worth as worth
-from .identification import identifiability as identifiability
-from .plots import plot_prior as plot_prior

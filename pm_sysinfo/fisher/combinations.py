@@ -30,12 +30,13 @@ class Root:
         kept = logs > -np.inf
         rows, logs = rows[kept], logs[kept, None]
 
-        def log_lengths(rows: Array, squares: Array) -> Array:
-            return logsumexp(np.vstack([2 * (logs + np.log(abs(rows))), np.log(abs(squares))]), axis=0) / 2
+        def log_lengths(rows: Array) -> Array:
+            return logsumexp(2 * (logs + np.log(abs(rows))), axis=0) / 2 if rows.any() else np.full(len(added), -np.inf)
 
-        scales = log_lengths(rows, diagonal)
-        changes = [log_lengths(other[kept] - rows, np.diag(more) - diagonal) for other, _, more in nudged]
-        alive = np.all([change < scales - 2 for change in changes], axis=0) & np.isfinite(scales)
+        scales = np.logaddexp(2 * log_lengths(rows), np.log(diagonal)) / 2
+        noise = np.max([log_lengths(other[kept] - rows) for other, _, _ in nudged], axis=0)
+        drift = np.log(np.max([abs(np.diag(more) - diagonal) for _, _, more in nudged], axis=0)) / 2
+        alive = np.maximum(noise, drift) < scales - 2
         self.log_scales = scales = np.where(alive, scales, 0.0)
         scaled = np.sign(rows) * np.exp(logs + np.log(abs(rows)) - scales)
         own = np.sqrt(np.where(diagonal > 0, diagonal, 1))
@@ -43,8 +44,9 @@ class Root:
         roots = (vectors * np.sqrt(np.where(values > _ADDED, values, 0))).T * np.exp(np.log(diagonal) / 2 - scales)
         self.matrix: Any = np.linalg.qr(np.where(alive, np.vstack([scaled, roots]), 0.0), mode="r")
         _, self.values, self._vectors = np.linalg.svd(self.matrix)
-        noise = np.exp([log_lengths(other[kept] - rows, 0 * diagonal) - scales for other, _, _ in nudged])
-        self.floor = max(_WEIGHTED if weighted else _PLAIN, min(10 * noise[:, alive].max(initial=0), 1e-3))
+        self.floor = max(
+            _WEIGHTED if weighted else _PLAIN, min(10 * np.exp(noise - scales)[alive].max(initial=0), 1e-3)
+        )
         self.rank = int((self.values > self.floor).sum())
 
     @cached_property

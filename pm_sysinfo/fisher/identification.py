@@ -94,7 +94,11 @@ class _Probe(NamedTuple):
 class _Prober:
     def __init__(self, information: Information, rng: np.random.Generator) -> None:
         self.information, self.rng, self._ties = information, rng, _ties(information)
-        self._function = information.function(*map(pt.as_tensor, information._sums))
+        rows, logs, added = map(pt.as_tensor, information._sums)
+        self._function, self._linear = (
+            information.function(rows, logs, added),
+            not information.directions.moving(rows, added),
+        )
 
     def _sums(self, point: Point) -> list[Array]:
         """With a row for each tie, as heavy as the data's, since a step that breaks one is not possible."""
@@ -123,7 +127,7 @@ class _Prober:
         # In the user's units, values near 1 may saturate a curve, and hide what the data see elsewhere.
         scalable = [v.name for v in information.variables if isinstance(transforms[v], LogTransform | None)]
         for mixed, power in product((False, True), _POWERS) if probes and scalable else ():
-            if rank == information.directions.size:
+            if self._linear or rank == information.directions.size:
                 break
             factors = {name: 10.0 ** (power * (self.rng.integers(-1, 2) if mixed else 1)) for name in scalable}
             moved = ({**point, **{name: point[name] * f for name, f in factors.items()}} for point in points)
