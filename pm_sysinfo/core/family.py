@@ -16,7 +16,7 @@ from pymc.logprob import transforms
 from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import reseed_rngs
-from pytensor.gradient import NullTypeGradError, undefined_grad
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Constant, vectorize_graph
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -25,6 +25,7 @@ from pytensor.tensor.shape import SpecifyShape
 
 from pm_sysinfo.core.arrays import Array, Tensor, as_tensor, backend, current_shape, is_symbolic
 from pm_sysinfo.core.callback import Callback
+from pm_sysinfo.core.held import Held
 
 # PyMC records no support for discrete distributions.
 _COUNTS: dict[str, Any] = {
@@ -107,7 +108,11 @@ class Family:
         parts = []
         for (parameter, (_, shape)), differentiable in zip(free, self.differentiable, strict=True):
             part = as_tensor(parameter, "A parameter")
-            part = part if differentiable or not is_symbolic(part) else undefined_grad(part)
+            part = (
+                part
+                if differentiable or not is_symbolic(part)
+                else Held(f"{self.op} has no derivative in this parameter.")(part)
+            )
             if len(shape) != 1:
                 part = (
                     backend(part).reshape(part, (*tuple(part.shape)[: -len(shape)], -1)) if shape else part[..., None]

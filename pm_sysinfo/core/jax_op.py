@@ -13,6 +13,7 @@ from pytensor.graph import FunctionGraph
 from pytensor.link.jax.dispatch import jax_funcify
 
 from pm_sysinfo.core.callback import Address
+from pm_sysinfo.core.held import Held
 from pm_sysinfo.core.op import KernelOp
 
 
@@ -69,3 +70,8 @@ def _to_jax(op: KernelOp, **_: Any) -> Callable[..., Any]:
 @jax_funcify.register(Address)
 def _address_to_jax(op: Address, **_: Any) -> Callable[[], Any]:
     return partial(op.callback.address, symbolic=False)
+
+
+@jax_funcify.register(Held)
+def _held_to_jax(op: Held, **_: Any) -> Callable[[Any], Any]:
+    return jax.lax.stop_gradient

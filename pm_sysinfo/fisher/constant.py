@@ -50,9 +50,9 @@ def log_integral(information: Information, log_volume: Any, reference: Point, bu
 
 def _chart(part: Coordinates, model: pm.Model, u: Any, reference: Array) -> tuple[Any, Any, Array]:
     """The variable at unconstrained ``u``, the log Jacobian, and the u of the reference point."""
-    if part.space is not None:
+    if part.space is not None and (frame := part.space.frame(reference)) is not None:
         batch = part.shape[: len(part.shape) - len(part.space.shape)]
-        return *part.space.from_local(u.reshape((*batch, -1)), part.space.frame(reference)), np.zeros(part.size)
+        return *part.space.from_local(u.reshape((*batch, -1)), frame), np.zeros(part.size)
     variable = part.variable
     if (transform := model.rvs_to_transforms[variable] or _default_transform(variable.owner.op, variable)) is None:
         return u.reshape(part.shape), pt.zeros(()), reference.ravel()

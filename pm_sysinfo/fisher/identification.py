@@ -94,13 +94,13 @@ class _Probe(NamedTuple):
 class _Prober:
     def __init__(self, information: Information, rng: np.random.Generator) -> None:
         self.information, self.rng, self._ties = information, rng, _ties(information)
-        rows, logs, added = map(pt.as_tensor, information._sums)
+        rows, logs, added = map(pt.as_tensor, information.sums)
         self._function, self._linear = (
             information.function(rows, logs, added),
             not information.directions.moving(rows, added),
         )
 
-    def _sums(self, point: Point) -> list[Array]:
+    def sums(self, point: Point) -> list[Array]:
         """With a row for each tie, as heavy as the data's, since a step that breaks one is not possible."""
         rows, logs, added = self._function(point)
         if not len(self._ties):
@@ -112,7 +112,7 @@ class _Prober:
     def __call__(self, point: Point) -> list[_Probe]:
         """A list of the probe at ``point``, which is empty if the information is not finite."""
         nudged = [{name: self._nudge(np.asarray(x)) for name, x in point.items()} for _ in range(3)]
-        sums, *others = map(self._sums, [point, *nudged])
+        sums, *others = map(self.sums, [point, *nudged])
         others = [other for other in others if _finite(*other)] or [sums]
         return [_Probe(point, Sight(sums, others))] if _finite(*sums) else []
 
@@ -131,7 +131,7 @@ class _Prober:
                 break
             factors = {name: 10.0 ** (power * (self.rng.integers(-1, 2) if mixed else 1)) for name in scalable}
             moved = ({**point, **{name: point[name] * f for name, f in factors.items()}} for point in points)
-            valid = (probe for point in moved if not information._invalid(point) for probe in self(point))
+            valid = (probe for point in moved if not information.invalid_at(point) for probe in self(point))
             if (first := next(valid, None)) is not None and first.sight.rank > rank:
                 probes, rank = [first, *valid], first.sight.rank
             elif first is not None:

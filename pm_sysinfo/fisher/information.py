@@ -9,16 +9,18 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rewrite_pregrad
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile.mode import get_mode
-from pytensor.gradient import NullTypeGradError, disconnected_grad
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors, graph_replace
 from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.math import All
 
-from pm_sysinfo.core.arrays import Array, is_symbolic
+from pm_sysinfo.core.arrays import Array, as_tensor, is_symbolic, join
+from pm_sysinfo.core.held import held
 from pm_sysinfo.core.law import pieces_of, read_law
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.space import space_of
@@ -86,7 +88,7 @@ class Information:
             raise ValueError(f"No likelihood depends on {variable.name!r}. Define the observed variables first.")
 
     @cached_property
-    def _sums(self) -> tuple[Any, Any, Any]:
+    def sums(self) -> tuple[Any, Any, Any]:
         """All the rows (N, P), their log weights, and the sum of the other terms (P, P)."""
         size = self.directions.size
         rows, logs, gram = [], [], pt.zeros((size, size))
@@ -109,14 +111,14 @@ class Information:
 
     @cached_property
     def matrix(self) -> Any:
-        rows, logs, gram = self._sums
+        rows, logs, gram = self.sums
         weighted = pt.where(pt.eq(logs, -np.inf)[:, None], 0.0, pt.exp(logs)[:, None] * rows)
         return pt.specify_shape(gram + weighted.T @ weighted, (self.directions.size,) * 2)
 
     @cached_property
     def log_volume(self) -> Any:
         """½ log det of the matrix, with its digits even where the matrix itself underflows."""
-        return apply(half_log_det, *self._sums)[0]
+        return apply(half_log_det, *self.sums)[0]
 
     def in_model(self, expression: Any) -> Any:
         """A graph in the stand-ins as one in the model's own variables."""
@@ -131,9 +133,10 @@ class Information:
 
     def function(self, *outputs: Any, fast: bool = False) -> Callable[[Point], list[Array]]:
         """The outputs as a function of ``{name: value}``."""
-        used = set(ancestors(outputs))
+        simple = rewrite_pregrad(list(outputs))  # This drops the variables of which only the shape counts.
+        used = set(ancestors(simple))
         points = {name: point for name, point in self.points.items() if point in used}
-        function = self.compile(list(points.values()), outputs, fast)
+        function = self.compile(list(points.values()), simple, fast)
 
         @np.errstate(all="ignore")
         def evaluate(at: Point) -> list[Array]:
@@ -171,7 +174,7 @@ class Information:
         for name, value in point.items():
             if (space := space_of(self.model[name])) is not None:
                 point[name] = space.check(value, name)
-        if invalid := self._invalid(point):
+        if invalid := self.invalid_at(point):
             raise ValueError(f"The parameters of {invalid[0]!r} are not valid at {point}.")
         return point
 
@@ -188,7 +191,7 @@ class Information:
                     checks.append((y.name, {k for k, x in self.points.items() if x in used}, self.function(part)))
         return checks
 
-    def _invalid(self, point: Point) -> list[str]:
+    def invalid_at(self, point: Point) -> list[str]:
         return [name for name, needs, holds in self._checks if needs <= set(point) and not holds(point)[0].all()]
 
     def why_not_finite(self, where: str) -> str:
@@ -208,7 +211,7 @@ class Information:
             moved = [start[v.name] for v in model.value_vars]
             moved = [x + rng.normal(shift, spread, x.shape) if x.dtype.kind == "f" else x for x in moved]
             point = dict(zip(self.points, constrain(*moved), strict=True))
-            if not self._invalid(point):
+            if not self.invalid_at(point):
                 yield point
 
 
@@ -236,10 +239,14 @@ def _terms(y: Observation) -> Terms:
 
 
 def by_quadrature(y: Observation) -> Terms:
-    y.refuse_moving_support(*(bound for piece in pieces_of(y.variable) for bound in (piece.lower, piece.upper)))
-    law, theta = read_law(y.variable)
-    moving = disconnected_grad(pt.neq(y.d(theta), 0).any(-1).astype("float64"))
-    return [y.gram(apply(scores.information, law.families(True), theta, moving)[0], theta, core=2)]
+    # Censoring is left to the kernel, since a distribution function seldom has a second derivative.
+    censored = isinstance(y.variable.owner.op, CensoredRV)
+    base, *bounds = y.variable.owner.inputs if censored else (y.variable, -np.inf, np.inf)
+    y.refuse_moving_support(*bounds, *(bound for piece in pieces_of(base) for bound in (piece.lower, piece.upper)))
+    law, theta = read_law(base)
+    moving = held(pt.neq(y.d(theta), 0).any(-1).astype("float64"))
+    limits = join([as_tensor(bound, "A censoring bound")[..., None] for bound in bounds], -1)
+    return [y.gram(apply(scores.information, law.families(True), theta, moving, limits)[0], theta, core=2)]
 
 
 def _counts(y: Observation, like: Any, core: int) -> Any:

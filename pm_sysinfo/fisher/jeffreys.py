@@ -18,11 +18,11 @@ from pytensor.graph import ancestors, graph_replace
 from pytensor.graph.utils import MethodNotDefined
 
 from pm_sysinfo.core.arrays import Array, current_value
+from pm_sysinfo.core.held import held
 from pm_sysinfo.core.progress import progress
 from pm_sysinfo.core.roles import Role, role_of_potential
 from pm_sysinfo.fisher.constant import log_integral
 from pm_sysinfo.fisher.directions import Coordinates
-from pm_sysinfo.fisher.held import disconnected_grad
 from pm_sysinfo.fisher.information import Information, Point, free_variables
 from pm_sysinfo.fisher.normalise import UnfinishedError
 
@@ -160,8 +160,7 @@ def _check_flat(variable: Any) -> None:
     kind, values = type(op).__name__, [current_value(p) for p in op.dist_params(variable.owner)]
     fixed = all(value is not None for value in values)
     ones = kind in ("BetaRV", "DirichletRV") and fixed and all(np.all(value == 1) for value in values)
-    still = kind == "VonMisesRV" and fixed and not np.any(values[1])
-    if not (kind in ("FlatRV", "HalfFlatRV") or (kind == "UniformRV" and fixed) or ones or still):
+    if not (kind in ("FlatRV", "HalfFlatRV") or (kind == "UniformRV" and fixed) or ones):
         raise ValueError(
             f"{variable.name!r} already has an informative prior, {variable.str_repr().partition('~ ')[2]}. Make it "
             "pm.Flat, pm.HalfFlat, or uniform between fixed bounds."
@@ -234,11 +233,9 @@ def _differentiable(information: Information, log_volume: Any) -> Any:
         )
         return (up - down) / (2 * length)
 
-    slopes = disconnected_grad(pytensor.map(slope, [lengths, *directions.seeds], return_updates=False))
-    moves = [
-        (part.dual * (part.point - disconnected_grad(part.point))).reshape((part.size, -1)) for part in directions.parts
-    ]
-    return disconnected_grad(log_volume) + (slopes * pt.concatenate([move.sum(1) for move in moves])).sum()
+    slopes = held(pytensor.map(slope, [lengths, *directions.seeds], return_updates=False))
+    moves = [(part.dual * (part.point - held(part.point))).reshape((part.size, -1)) for part in directions.parts]
+    return held(log_volume) + (slopes * pt.concatenate([move.sum(1) for move in moves])).sum()
 
 
 def _step_lengths(part: Coordinates, model: pm.Model) -> Any:

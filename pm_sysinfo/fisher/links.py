@@ -85,7 +85,7 @@ def log(x: Any) -> Any:
         return normal_lcdf(0.0, 1.0, z)
     if (rest := _complement(x)) is not None and _is_probability(rest):
         return log1m(rest)
-    inputs = x.owner.inputs if x.owner is not None else ()
+    inputs = x.owner.inputs if x.owner is not None else []
     if _is(x, ps.Exp):
         return inputs[0]
     if _is(x, ps.Mul):

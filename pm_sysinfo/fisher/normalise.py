@@ -51,7 +51,7 @@ def find_axes(density: LogDensity, start: Array, correlation: Callable[[Array], 
     centre = minimize(lambda u: -np.fmax(density(u), -1e300), start, method="Nelder-Mead", options=options).x
     for axis in np.eye(size):
         rays = [_ray(density, centre, sign * axis) for sign in (1, -1)]
-        logs = np.array([list(map(ray, _LOG_RADII)) for ray in rays])
+        logs = np.array([list(map(ray, _LOG_RADII.tolist())) for ray in rays])
         for ray, values in zip(rays, logs, strict=True):
             _check_decay(ray, _LOG_RADII, values)
         scales.append(np.exp(_LOG_RADII[logs.max(axis=0).argmax()] - 1))

@@ -81,11 +81,28 @@ def _scores(store: Store, mesh: Array, moving: Array) -> tuple[Array, Array]:
 
 
 @routine
-def _integrate(families: Array, theta: Array, moving: Array, out: Array) -> bool:
+def _lump(store: Store, mesh: Array, weights: Array, scores: Array, bound: float, sign: float) -> None:
+    """Censor at ``bound``: all the nodes at or beyond it get their mean score."""
+    beyond, mass = np.zeros(len(weights)), 0.0
+    for i in range(len(weights)):
+        beyond[i] = weights[i] * (sign * store.nodes[mesh[i // NODES], X, i % NODES] >= sign * bound)
+        mass += beyond[i]
+    for row in scores[: len(scores) * (mass > 0)]:
+        mean = 0.0
+        for i in range(len(row)):
+            mean += beyond[i] / mass * row[i]
+        for i in range(len(row)):
+            row[i] = mean if beyond[i] else row[i]
+
+
+@routine
+def _integrate(families: Array, theta: Array, moving: Array, bounds: Array, out: Array) -> bool:
     """Fill ``out``, (entries, entries), and return whether it converged."""
     store = open_store(families, theta, np.zeros(theta.shape), 1024)
     # Each piece's share changes quickly wherever another piece is narrow, or ends.
-    landmarks, centre = np.empty((3 * len(theta) if len(theta) > 1 else 0, 2)), np.zeros(1)
+    landmarks, centre = np.empty((2 + (3 * len(theta) if len(theta) > 1 else 0), 2)), np.zeros(1)
+    for side in range(2):
+        landmarks[side - 2, 0], landmarks[side - 2, 1] = bounds[side] - side * families[0, DISCRETE], np.inf
     for j in range(len(landmarks) // 3):
         centre[0] = density_rows(store, j, centre)[0, 0]
         landmarks[3 * j, 0], landmarks[3 * j, 1] = centre[0], 0.4 * math.exp(-density_rows(store, j, centre)[1, 0])
@@ -95,6 +112,8 @@ def _integrate(families: Array, theta: Array, moving: Array, out: Array) -> bool
     while not failed(store):
         weights, wide = _scores(store, mesh, moving)
         scores = wide.reshape(len(out), len(weights))
+        for side in range(2):
+            _lump(store, mesh, weights, scores, bounds[side], 2.0 * side - 1)
         for a in range(len(out)):
             for b in range(a + 1):
                 total = 0.0
@@ -136,10 +155,10 @@ def _safe_step(families: Array, theta: Array, j: int, k: int, step: float) -> fl
     return step * 4.0**30  # The typical point is outside the support, so this test says nothing.
 
 
-@array_kernel("(j,3),(j,w),(j,w),(j,w,j,w),(j,w,j,w)->(j,w)")
+@array_kernel("(j,3),(j,w),(j,w),(2),(j,w,j,w),(j,w,j,w)->(j,w)")
 def _pull_back(inputs: Any, outputs: Any) -> None:
     """By central differences, each with a mesh of its own, since kinks in the density move."""
-    families, theta, moving, information, bar = inputs
+    families, theta, moving, bounds, information, bar = inputs
     (pieces, width), out = theta.shape, np.empty((theta.size, theta.size))
     for j in range(pieces):
         for k in range(width):
@@ -155,16 +174,16 @@ def _pull_back(inputs: Any, outputs: Any) -> None:
                     scale += math.exp(moved[j, k]) - math.exp(theta[j, k])
                     for piece in range(pieces):
                         moved[piece, k] -= math.log(scale)
-                scale = scale if _integrate(families, moved, moving, out) else np.nan
+                scale = scale if _integrate(families, moved, moving, bounds, out) else np.nan
                 for entry in range(out.size):
                     outputs[0][j, k] += sign * scale * out.flat[entry] * bar.flat[entry] / (2 * step)
 
 
-@array_kernel("(j,3),(j,w),(j,w)->(j,w,j,w)", constants=(0, 2), pullback=_pull_back)
+@array_kernel("(j,3),(j,w),(j,w),(2)->(j,w,j,w)", constants=(0, 2, 3), pullback=_pull_back)
 def information(inputs: Any, outputs: Any) -> None:
-    """Of (families, theta, which entries of theta move). NaN if the integral does not converge."""
-    families, theta, moving = inputs
+    """Of (families, theta, which entries of theta move, the censoring bounds). NaN if it does not converge."""
+    families, theta, moving, bounds = inputs
     out = outputs[0].reshape(theta.size, theta.size)
-    if not _integrate(families, theta.copy(), moving, out):
+    if not _integrate(families, theta.copy(), moving, bounds, out):
         for entry in range(out.size):
             out.flat[entry] = np.nan

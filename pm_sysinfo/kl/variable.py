@@ -105,7 +105,7 @@ class Studies:
 def _stacked(arrays: Sequence[Array], batch: tuple[int, ...]) -> Array:
     table = np.full((len(arrays), *max(x.shape for x in arrays)), np.nan)
     for k, x in enumerate(arrays):
-        table[k : k + 1][(..., *(slice(length) for length in x.shape))] = x
+        table[k, ...][tuple(map(slice, x.shape))] = x
     return table.reshape(batch + table.shape[1:])
 
 

@@ -77,6 +77,7 @@ OTHERS = {
     "hurdle": (pm.HurdleGamma.dist, (0.7, 2.0, 1.5)),
     "truncated": (lambda m, s, size: pm.TruncatedNormal.dist(m, s, lower=0, upper=4, size=size), (1.0, 2.0)),
     "censored": (lambda m, s, size: pm.Censored.dist(pm.Normal.dist(m, s), 0, 4, size=size), (1.0, 2.0)),
+    "censored counts": (lambda m, size: pm.Censored.dist(pm.Poisson.dist(m), 2, 5, size=size), (3.0,)),
     "censored gamma": (lambda a, b, size: pm.Censored.dist(pm.Gamma.dist(a, b), None, 2, size=size), (3.0, 2.0)),
 }
 ARRAYS = {
@@ -204,6 +205,13 @@ def test_several_likelihoods_through_indexing_and_data():
             np.testing.assert_allclose(found, expected)
             np.testing.assert_allclose(symbolic.eval(at, mode="FAST_COMPILE"), expected)
     assert list(found.index) == ["level[a]", "level[b]", "level[c]", "slope"]
+
+
+def test_variables_that_are_simply_added_each_count():
+    with pm.Model():
+        a, b = pm.Flat("a", shape=2), pm.Flat("b")
+        pm.Normal("y", a + b, observed=[0, 0])
+        np.testing.assert_allclose(psi.fisher_information([a, b], at={}), [[1, 0, 1], [0, 1, 1], [1, 1, 2]])
 
 
 def test_a_simplex_has_one_direction_fewer():

@@ -182,6 +182,24 @@ def test_separated_data_match_a_grid_far_into_the_tail():
     assert evidence.value == pytest.approx(special.logsumexp(joint) - special.logsumexp(prior), abs=0.05)
 
 
+@pytest.mark.parametrize("sampler", ["nutpie", "numpyro"])
+def test_samplers_take_a_prior_from_quadrature(sampler):
+    x = np.minimum(np.random.default_rng(0).gamma(3, size=20), 4)
+    with pm.Model():
+        pm.Censored("y", pm.Gamma.dist(pm.Uniform("shape", 1, 8), 1), None, 4, observed=x)
+        psi.jeffreys_prior("shape")
+        draws = pm.sample(300, tune=200, chains=1, nuts_sampler=sampler, **QUIET).posterior["shape"]
+    grid = np.linspace(1, 8, 141)
+    likelihood = stats.gamma.logpdf(x[x < 4, None], grid).sum(0) + (x == 4).sum() * stats.gamma.logsf(4, grid)
+    # The information is the Hellinger speed squared, here on cells.
+    up, down = (
+        np.diff(stats.gamma.cdf(np.append(np.linspace(0, 4, 400), np.inf)[:, None], grid + h), axis=0)
+        for h in (1e-4, 0)
+    )
+    weights = special.softmax(likelihood + np.log(((up**0.5 - down**0.5) ** 2).sum(0)) / 2)
+    assert float(draws.mean()) == pytest.approx(weights @ grid, abs=0.15)
+
+
 def test_the_endometrial_mode(reference_data):
     table = pd.read_csv(reference_data / "endometrial.csv")
     with pm.Model() as model:

@@ -3,10 +3,10 @@ from itertools import combinations, product
 from typing import Any
 
 import numpy as np
-from pytensor.gradient import disconnected_grad
 
 from pm_sysinfo.core.arrays import Array, Tensor, backend, is_symbolic, join
 from pm_sysinfo.core.checks import check_count
+from pm_sysinfo.core.held import held
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.space import Space
 from pm_sysinfo.manifolds.algebra import complete, flatten, log_stiefel_volume, reshape_last
@@ -77,7 +77,7 @@ class Stiefel(Space):
         q = apply(qr, x)[0]
         if self.determinant is None:
             return q
-        sign = self.determinant * backend(q).sign(apply(invert, disconnected_grad(q) if is_symbolic(q) else q)[1])
+        sign = self.determinant * backend(q).sign(apply(invert, held(q) if is_symbolic(q) else q)[1])
         return q * backend(q).where(np.arange(self.p) == self.p - 1, sign[..., None, None], 1.0)
 
     def project(self, x: Array) -> Array:
