@@ -80,8 +80,8 @@ def run(out: Path) -> Conclusion:
     return Conclusion(
         "Widths of the 90% intervals, relative to the full data's:\n"
         f"{pd.DataFrame(widths).round(2).to_string()}\n"
-        f"{sum(covered)} of the {len(covered)} intervals hold the full data's median. Five numbers with the mean and sd "
-        f"keep nearly all that the lengths say of their typical value. From the same mean and sd, ABC's interval is "
+        f"{sum(covered)} of the {len(covered)} intervals hold the full data's median. Five numbers with the mean and "
+        f"sd keep nearly all that the lengths say of their typical value. From the same mean and sd, ABC's interval is "
         f"{width['mean and sd, by ABC'] / width['mean and sd']:.1f} times as wide as Reported's.",
         not idata.sample_stats["diverging"].any()
         and sum(covered) >= len(covered) - 2

@@ -106,7 +106,7 @@ class Directions:
         return wide if wide.ndim > change.ndim else pt.zeros((self.size, *change.shape))
 
     def peel(self, expression: Any) -> tuple[Any, Any]:
-        """Write ``expression`` as f(inner), entry by entry. Returns f′ and inner, whose derivative is often constant."""
+        """Write ``expression`` as f(inner), entry by entry. Returns f′ and inner, which is often linear."""
         leaves, stack, seen = set(), [expression], set()
         while stack:
             if (v := stack.pop()) not in seen and self.moving(v):

@@ -54,8 +54,8 @@ class Observation:
         """The term (exp(log_weight) Σ c·d(x))² of the metric, for pairs (c, x). None if no x moves."""
         moving = [(c, x) for c, x in parts if self.d.moving(x)]
         if len(moving) == 1:
-            (c, x), (slope, inner) = moving[0], self.d.peel(moving[0][1])
-            return Rows(log_weight + pt.log(abs(pt.as_tensor(c * slope, dtype=None))), self.d(inner), core)
+            c, (slope, inner) = moving[0][0], self.d.peel(moving[0][1])
+            return Rows(log_weight + pt.log(abs(pt.as_tensor(c * slope))), self.d(inner), core)
         return (
             Rows(log_weight, pt.add(*(pt.as_tensor(c)[..., None] * self.d(x) for c, x in moving)), core)
             if moving

@@ -41,7 +41,7 @@ def _squared_lengths(out: Array, rows: Array) -> None:
 def _by_cholesky(
     rows: Array, factors: Array, gram: Array, least: float, row_bars: Array, leverages: Array
 ) -> tuple[float, Array]:
-    """For the rows times ``factors``: the value, and Tᵀ with TᵀT the inverse. NaN if a pivot's share is below ``least``.
+    """For the rows times ``factors``: the value, and Tᵀ with TᵀT the inverse. NaN for a pivot below ``least``.
 
     Unless they are empty, it also fills each row's leverage, and the derivative in the scaled row.
     """
