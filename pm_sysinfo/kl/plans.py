@@ -108,6 +108,7 @@ def _check_sums(study: Study, domain: Domain) -> tuple[Head, tuple[Array, Array]
             raise ValueError(
                 f"the sd {study.sd:g} is too {size} for the mean and the range of the data, "
                 f"which allow at {'least' if size == 'small' else 'most'} {np.sqrt(limit / (n - 1)):.4g}"
+                + ("" if study.steps[1] else ". If they are rounded, give decimals")
             )
         if domain.discrete and study.steps[1] and not half:
             # Σx² has the parity of Σx, so the squares are on a lattice of step 2 from their least value.

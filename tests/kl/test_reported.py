@@ -78,6 +78,17 @@ def test_gradients(law, kinds, decimals):
     np.testing.assert_allclose(function(*at)[1:], differences, rtol=5e-3 if kinds == "sd" else 1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("make", "at"), [(pm.Uniform.dist, (0.9, 5.2)), (pm.Pareto.dist, (3.0, 0.9))], ids=["uniform", "pareto"]
+)
+@pytest.mark.parametrize("kinds", ["mean sd", "mean sd median maximum", "minimum median"])
+def test_gradients_when_the_support_moves(make, at, kinds):
+    x = pm.draw(make(*at), 100, random_seed=0, mode="FAST_COMPILE")
+    function, at = likelihood(make, n=100, **as_arguments(summaries(x, kinds))), np.array(at)
+    differences = [(function(*(at + h))[0] - function(*(at - h))[0]) / 2e-6 for h in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(function(*at)[1:], differences, rtol=1e-4, atol=1e-4)
+
+
 def test_a_normal_mean_and_sd_have_their_exact_density():
     value = likelihood(pm.Normal.dist, n=5, mean=1.2, sd=0.7)(1.0, 2.0)[0]
     assert value == pytest.approx(stats.norm(1, 2 / 5**0.5).logpdf(1.2) + stats.chi(4, scale=2 / 2).logpdf(0.7))

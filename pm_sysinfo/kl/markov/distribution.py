@@ -159,5 +159,4 @@ def MarkovKLLikelihood(
     design.start = float(into_support(step.axis, -ellipsoid[:, 0, 0] / ellipsoid[:, 0, 1])[0])
     design.burn_in = int(1000 + 20 * np.max(ellipsoid[:, -1, -1] / ellipsoid[:, 0, 1]) ** 2)
     size = tuple(pt.as_tensor(observed).shape)[:-1] or None
-    _, variable = MarkovRV(design)(theta, n, size=size, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
-    return model.register_rv(variable, name, observed=observed, dims=dims)
+    return model.register_rv(MarkovRV.create(theta, n, design=design, size=size), name, observed=observed, dims=dims)
