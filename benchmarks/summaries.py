@@ -12,7 +12,7 @@ import pm_sysinfo as psi
 from benchmarks.running import show
 from benchmarks.workers.problem import best_seconds
 
-RUNS, NAMES = 24, ("mu", "sigma")
+RUNS, NAMES = 16, ("mu", "sigma")
 
 
 def priors() -> tuple[Any, Any]:
@@ -49,7 +49,7 @@ def against_abc(statistic: Any, n: int) -> list[str]:
     ours, sds = ess / idata.posterior.attrs["sampling_time"], np.array([idata.posterior[k].std() for k in NAMES])
 
     errors = np.std([statistic(rng.lognormal(1, 0.6, n)) for _ in range(2000)], axis=0)
-    for tolerance in 0.6 * 0.8 ** np.arange(8):
+    for tolerance in 0.5 * 0.8 ** np.arange(8):
         with pm.Model():
             pm.Simulator("y", simulate, *priors(), sum_stat=statistic, epsilon=tolerance * errors, observed=x)
             pilot = pm.sample_smc(1000, chains=3, cores=1, random_seed=1, progressbar=False).posterior
@@ -88,6 +88,6 @@ def main() -> None:
         for n, studies in sizes
     ]
     show("Microseconds a study for a value and gradient", ["n", "Studies", "Mean and sd", "Quartiles"], rows, [])
-    rows = [against_abc(statistic, n) for statistic in (moments, quartiles) for n in (30, 200, 5000)]
+    rows = [against_abc(*case) for case in [(moments, 30), (moments, 200), (moments, 2000), (quartiles, 200)]]
     columns = ["Summary", "n", "Reported", "with building and compiling", "pm.Simulator", "its tolerance, se", "Ratio"]
     show("Effective draws a second, LogNormal", columns, rows, [])

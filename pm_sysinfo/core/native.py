@@ -111,6 +111,31 @@ def _load_helper(name: str, key: str, arguments: tuple[types.Type, ...], kind: s
     compile_native(next(f for f in _HELPERS[name] if fingerprint(f) == key), arguments, kind)
 
 
+def _dtypes(kind: types.Type) -> set[types.Type]:
+    """Of the arrays that a value of this type holds."""
+    if isinstance(kind, types.BaseTuple):
+        return {dtype for part in kind for dtype in _dtypes(part)}
+    if isinstance(kind, types.Optional | types.Container) and not isinstance(kind, types.Array):
+        raise TypeError(f"A function that is called by name may return numbers, arrays and tuples, not {kind}.")
+    return {kind.dtype} if isinstance(kind, types.Array) else set()
+
+
+def _lent(context: Any, builder: Any, kind: types.Type, value: Any, kept: set[types.Type]) -> Any:
+    """An argument without reference counts on its arrays, but for the dtypes ``kept``, which the result may view.
+
+    The caller holds them until the call ends. Counting is atomic, and can take a third of a kernel's time.
+    """
+    if isinstance(kind, types.BaseTuple):
+        kept = set() if getattr(getattr(kind, "instance_class", None), "lent", False) else kept
+        for i, part in enumerate(kind):
+            value = builder.insert_value(value, _lent(context, builder, part, builder.extract_value(value, i), kept), i)
+    elif isinstance(kind, types.Array) and kind.dtype not in kept:
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo = array.meminfo.type(None)
+        return array._getvalue()
+    return value
+
+
 def _by_name[F: Callable[..., Any]](function: F, kind: str) -> F:
     source, inline = cast(FunctionType, function), cast(Any, inlined(function))
     _HELPERS[source.__qualname__].append(source)
@@ -131,6 +156,8 @@ def _by_name[F: Callable[..., Any]](function: F, kind: str) -> F:
             compiled = native.compiled
 
             def emit(context: Any, builder: Any, values: list[Any]) -> Any:
+                kept = _dtypes(compiled.signature.return_type)
+                values = [_lent(context, builder, *pair, kept) for pair in zip(arguments, values, strict=True)]
                 # Numba runs these before it loads the caller from disk, so the name is known by then.
                 reload = partial(_load_helper, source.__qualname__, fingerprint(source), arguments, kind)
                 context.active_code_library._reload_init.add(reload)

@@ -11,6 +11,7 @@ import numpy as np
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.callback import call
+from pm_sysinfo.core.loops import fill_exp
 from pm_sysinfo.core.native import inlined, routine
 
 NODES = 16
@@ -39,6 +40,10 @@ class Store(NamedTuple):
     panels: Array  # (capacity, 8); the mass is a log, and the error is relative
     nodes: Array  # (capacity, rows, 16); LOG is log(density × weight), and SHARE its part of the panel's mass
     state: Array  # how many panels are placed, how many evaluated, and whether anything failed
+
+
+# Routines get it without reference counts, so none may return a view of its arrays.
+Store.lent = True  # type: ignore[attr-defined]
 
 
 @routine
@@ -199,14 +204,10 @@ def relative_error(store: Store, p: int, shares: Array, noise: float) -> float:
 @routine
 def total_up(store: Store, p: int) -> None:
     """Set a panel's mass, shares and error from its nodes."""
-    nodes, peak, total = store.nodes[p], -np.inf, 0.0
+    nodes, peak = store.nodes[p], -np.inf
     for i in range(NODES):
         peak = max(peak, nodes[LOG, i])
-    for i in range(NODES):
-        nodes[SHARE, i] = (
-            math.exp(nodes[LOG, i] - peak) if nodes[LOG, i] > peak - 700 else 1.0 * (nodes[LOG, i] == peak)
-        )
-        total += nodes[SHARE, i]
+    total = max(fill_exp(nodes[SHARE], nodes[LOG], peak if peak > -np.inf else 0.0), 1.0)
     for i in range(NODES):
         nodes[SHARE, i] /= total
     store.panels[p, MASS] = peak + math.log(total)

@@ -1,7 +1,7 @@
 """Special functions as kernels.
 
-PyTensor's trigamma would put a whole graph in Numba's object mode. And Numba calls exp and log one number at a time,
-which would be most of the cost of a logistic regression's prior, so they are written here in a form for SIMD.
+PyTensor's trigamma would put a whole graph in Numba's object mode. And Numba takes logs one number at a time,
+which would be most of the cost of a logistic regression's prior, so that one is written here in a form for SIMD.
 """
 
 import math
@@ -11,13 +11,12 @@ import numpy as np
 
 from pm_sysinfo.core.arrays import Array, Tensor
 from pm_sysinfo.core.kernel import array_kernel, scalar_kernel
-from pm_sysinfo.core.native import inlined, vectorised
+from pm_sysinfo.core.loops import exp_negative, fill_product
+from pm_sysinfo.core.native import vectorised
 from pm_sysinfo.core.op import apply
 
 _BERNOULLI = np.array([1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6])
-_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13)])
 _ATANH_SERIES = 1 / np.arange(1, 35, 2)
-_LOG2 = math.log(2)
 
 
 @scalar_kernel("()->()")
@@ -42,16 +41,6 @@ def trigamma_excess(x: Tensor) -> Tensor:
     return apply(_excess, x)[0]
 
 
-@inlined
-def exp_negative(x: float) -> float:
-    """exp(x) for x ≤ 0, to a relative error of 1e-16·(2 + |x|). It is 0 below −700."""
-    halvings, total = np.floor(max(x, -700.0) / _LOG2 + 0.5), 0.0
-    for k in range(13):
-        total = total * (x - halvings * _LOG2) + _EXP_SERIES[12 - k]
-    power = np.int64(np.int64(np.int32(halvings) + 1023) << 52).view(np.float64)
-    return 0.0 if x < -700 else total * power
-
-
 @vectorised
 def _fill_log_sd(logits: Array, values: Array, slopes: Array) -> None:
     for i in range(len(logits)):
@@ -63,16 +52,10 @@ def _fill_log_sd(logits: Array, values: Array, slopes: Array) -> None:
         slopes[i] = math.copysign(1 / (1 + odds) - 0.5, -logits[i])
 
 
-@vectorised
-def _multiply(out: Array, left: Array, right: Array) -> None:
-    for i in range(len(out)):
-        out[i] = left[i] * right[i]
-
-
 @array_kernel("(n),(n),(n),(n),(n)->(n)")
 def _log_sd_bar(inputs: Any, outputs: Any) -> None:
     """Nothing reads the slopes but this, so their own cotangent is zero."""
-    _multiply(outputs[0], inputs[2], inputs[3])
+    fill_product(outputs[0], inputs[2], inputs[3])
 
 
 @array_kernel("(n)->(n),(n)", pullback=_log_sd_bar)

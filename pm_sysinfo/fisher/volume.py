@@ -7,8 +7,8 @@ import numpy as np
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.kernel import scalar_kernel
+from pm_sysinfo.core.loops import fill_exp
 from pm_sysinfo.core.native import routine, vectorised
-from pm_sysinfo.fisher.special import exp_negative
 
 _BLOCK = 256  # rows at a time, so that they stay in the cache
 _WELL_CONDITIONED, _DEPENDENT = 1e-6, 1e-13
@@ -20,12 +20,6 @@ def _scale_rows(out: Array, rows: Array, factors: Array) -> None:
         factor = factors[r]
         for k in range(out.shape[1]):
             out[r, k] = factor * rows[r, k]
-
-
-@vectorised
-def _fill_factors(out: Array, logs: Array, peak: float) -> None:
-    for r in range(len(out)):
-        out[r] = exp_negative(logs[r] - peak)
 
 
 @vectorised
@@ -152,7 +146,7 @@ def half_log_det(wanted: Any, inputs: Any, gradients: Any) -> float:
         if not gram[k, k] < np.inf:
             return -np.inf
         peak = max(peak, math.log(gram[k, k]) / 2) if gram[k, k] > 0 else peak
-    _fill_factors(factors, logs, peak)
+    fill_exp(factors, logs, peak)
     for entry in range(gram.size):
         scaled.flat[entry] = gram.flat[entry] * math.exp(-2 * peak) if gram.flat[entry] else 0.0
     asked = count if wanted[0] or wanted[1] else 0

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.core.loops import add_multiple, dot, fill_exp, fill_line, fill_product
 from pm_sysinfo.core.native import inlined, routine
 
 _MOST_STEPS, _COOLING = 40, 4.0
@@ -96,17 +97,21 @@ def reweigh(nodes: Nodes, tilt: Tilt, coldness: float) -> float:
     sums = np.zeros((len(counts), 2 + len(z)))  # each cell's peak, total and mean
     for c in range(len(counts)):
         sums[c, 0] = -np.inf
+    exponents, ends, runs = np.empty(len(logs)), np.zeros(len(logs) + 1, np.int64), 0
+    fill_line(exponents, logs, coldness, 0.0)
+    for j in range(len(z)):
+        add_multiple(exponents, z[j], multipliers[j])
+    peak = -np.inf
     for i in range(len(logs)):
-        exponent = coldness * logs[i]
+        peak = max(peak, exponents[i])
+        if i + 1 == len(logs) or cell[i + 1] != cell[i]:  # Neighbours share a cell, so the work is on runs.
+            sums[cell[i], 0], peak, runs = max(sums[cell[i], 0], peak), -np.inf, runs + 1
+            ends[runs] = i + 1
+    for run in range(runs):
+        a, b, c = ends[run], ends[run + 1], cell[ends[run]]
+        sums[c, 1] += fill_exp(weights[a:b], exponents[a:b], sums[c, 0] if sums[c, 0] > -np.inf else 0.0)
         for j in range(len(z)):
-            exponent += multipliers[j] * z[j, i]
-        weights[i], sums[cell[i], 0] = exponent, max(sums[cell[i], 0], exponent)
-    for i in range(len(logs)):
-        drop = weights[i] - sums[cell[i], 0]
-        weights[i] = math.exp(drop) if drop > -600 else 0.0
-        sums[cell[i], 1] += weights[i]
-        for j in range(len(z)):
-            sums[cell[i], 2 + j] += weights[i] * z[j, i]
+            sums[c, 2 + j] += dot(weights[a:b], z[j, a:b])
     cumulant[0], uniform = 0.0, 0.0
     for j in range(len(z)):
         mean[j] = noise[0, j] * multipliers[j]
@@ -121,16 +126,16 @@ def reweigh(nodes: Nodes, tilt: Tilt, coldness: float) -> float:
                 sums[c, 2 + j] /= sums[c, 1]
                 mean[j] += counts[c] * sums[c, 2 + j]
         sums[c, 1] = counts[c] / sums[c, 1] if counts[c] else 0.0
-    for i in range(len(logs)):
-        weights[i] *= sums[cell[i], 1]
+    for run in range(runs):
+        a, b, c = ends[run], ends[run + 1], cell[ends[run]]
+        fill_line(weights[a:b], weights[a:b], sums[c, 1], 0.0)
         for j in range(len(z)):
-            centred[j, i] = z[j, i] - sums[cell[i], 2 + j]
+            fill_line(centred[j, a:b], z[j, a:b], 1.0, -sums[c, 2 + j])
     for j in range(len(z)):
+        fill_product(exponents, weights, centred[j])
         for k in range(j + 1):
-            total = 0.0 if j != k else 1 / multipliers[j] ** 2 if noise[2, j] else noise[0, j]
-            for i in range(len(logs)):
-                total += weights[i] * centred[j, i] * centred[k, i]
-            cov[j, k] = cov[k, j] = total
+            cov[j, k] = cov[k, j] = dot(exponents, centred[k])
+        cov[j, j] += 1 / multipliers[j] ** 2 if noise[2, j] else noise[0, j]
     cumulant[1] = cumulant[0] + uniform
     return cumulant[1]
 

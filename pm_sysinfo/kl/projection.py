@@ -149,7 +149,9 @@ def project(
             size += abs(multipliers[j])
         for i in range(len(logs)):
             total += _importance(nodes, tilt, i)
-        tolerance = TOLERANCE * total * (1 + (abs(tilt.cumulant[0]) / constraints.n) ** 2 / 100 if converged else 1e6)
+        # n times the error is what reaches the log likelihood, so a small study needs fewer digits.
+        tolerance = max(TOLERANCE, 1e-5 / max(constraints.n, 100.0)) * total
+        tolerance *= 1 + (abs(tilt.cumulant[0]) / constraints.n) ** 2 / 100 if converged else 1e6
         keep, kept, first = np.empty(len(mesh), np.int64), 0, store.state[0]
         for p in range(len(mesh)):
             weight = 0.0

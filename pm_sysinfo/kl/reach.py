@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.core.loops import add_multiple, dot, fill_line
 from pm_sysinfo.core.native import inlined, routine
 from pm_sysinfo.core.panels import (
     DISCRETE,
@@ -228,19 +229,12 @@ def _rank(columns: Array, rows: int, start: int, tolerance: float) -> int:
     basis, rank = np.empty((len(columns), rows)), 0
     for column in range(len(columns)):
         if column == 0 or column >= start:
-            before = after = 0.0
-            for i in range(rows):
-                basis[rank, i] = columns[column, i]
-                before += columns[column, i] ** 2
+            own = basis[rank]
+            fill_line(own, columns[column, :rows], 1.0, 0.0)
+            before = dot(own, own)
             for k in range(rank):
-                along = 0.0
-                for i in range(rows):
-                    along += basis[rank, i] * basis[k, i]
-                for i in range(rows):
-                    basis[rank, i] -= along * basis[k, i]
-            for i in range(rows):
-                after += basis[rank, i] ** 2
-            for i in range(rows):
-                basis[rank, i] /= math.sqrt(after)
+                add_multiple(own, basis[k], -dot(own, basis[k]))
+            after = dot(own, own)
+            fill_line(own, own, 1 / math.sqrt(after), 0.0)
             rank += after > tolerance**2 * before
     return rank
