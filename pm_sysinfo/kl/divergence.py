@@ -73,7 +73,9 @@ def _quadratic(store: Store, whole: Array, reader: Reader, constraints: Constrai
 
 
 @routine
-def _exponential(store: Store, whole: Array, reader: Reader, limits: Limits, constraints: Constraints) -> float:
+def _exponential(
+    store: Store, whole: Array, reader: Reader, limits: Limits, constraints: Constraints, landmarks: Array
+) -> float:
     """−nD between the densities of greatest entropy on the allowed range that have the data's and the law's means."""
     n, inside = constraints.n, restrict(store, whole, limits.allowed[0], limits.allowed[1])
     mesh, nodes, tilt = project(store, inside, reader, constraints, np.zeros(0), False)
@@ -86,8 +88,7 @@ def _exponential(store: Store, whole: Array, reader: Reader, limits: Limits, con
         return -np.inf
     for j in range(len(means)):
         means[j] /= n
-    flat, landmarks = open_store(families, theta, np.zeros((1, 3)), CAPACITY), np.empty((1, 2))
-    landmarks[0, 0], landmarks[0, 1] = reader.centre, reader.width
+    flat = open_store(families, theta, np.zeros((1, 3)), CAPACITY)
     even, _, of_data = project(flat, survey(flat, landmarks), reader, constraints, np.zeros(0), True)
     of_law = project(flat, even, reader, constraints, means, True)[2]
     if failed(flat) or math.isnan(cholesky(of_law.cov)):
@@ -117,7 +118,7 @@ def log_likelihood(wanted: Any, inputs: Any, gradients: Any) -> float:
     if method == QUADRATIC:
         value = _quadratic(store, whole, reader, constraints)
     elif method == EXPONENTIAL and not is_exponential(store, whole, reader):
-        value = _exponential(store, whole, reader, limits, constraints)
+        value = _exponential(store, whole, reader, limits, constraints, inputs[9].copy())
     else:
         value = of_sum(store, whole, reader, limits, constraints, 0.0, method == SADDLEPOINT).value
     finish(store, whole)
