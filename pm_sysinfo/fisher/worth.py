@@ -111,7 +111,7 @@ def _of_study(
         return np.empty((0, 2))
     if moving[:, [LOWER, UPPER]].any():
         raise ValueError("the support depends on them, so there is no Fisher information.")
-    (raw,) = scores.information(design.law.families(False), theta, moving)
+    (raw,) = scores.information(design.law.families(False), theta, moving, [-np.inf, np.inf])
     raw = jacobian[moving].T @ raw[moving][:, moving] @ jacobian[moving]
     if not np.isfinite(raw).all():
         raise ValueError("the values in at are not valid, or the support depends on them.")
