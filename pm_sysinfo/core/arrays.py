@@ -81,6 +81,12 @@ def current_value(value: Tensor) -> Array | None:
     return np.asarray(value.eval(mode=UNCOMPILED))
 
 
+def labelled_shape(model: Any, dims: tuple[str, ...]) -> Shape:
+    """The lengths that a model's ``dims`` have at the moment, with None for those that it does not know."""
+    lengths = (current_value(model.dim_lengths[dim]) if dim in model.dim_lengths else None for dim in dims)
+    return tuple(None if length is None else int(length) for length in lengths)
+
+
 def join(parts: list[Tensor], axis: int) -> Tensor:
     """Concatenate along a negative ``axis``, broadcasting the others."""
     xp, ndim = backend(*parts), max(part.ndim for part in parts)

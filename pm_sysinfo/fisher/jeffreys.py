@@ -77,13 +77,6 @@ def _at_reference(raw: Any, record: Record, model: pm.Model) -> float:
         return float(compile_graph([], graph_replace(raw, values, strict=False), mode="FAST_COMPILE")())
 
 
-def is_normalised(potential: Any, model: pm.Model) -> bool:
-    """Whether the potential holds the constant for the model's present data."""
-    record, (raw, state) = potential.owner.op.record, _parts(potential)
-    constant, seen = state.get_value()
-    return bool(np.isfinite(constant) and np.isclose(_at_reference(raw, record, model), seen, 0, 1e-8))
-
-
 def _normalise(potential: Any, model: pm.Model, factors: Iterable[Factor], budget: int, shown: bool) -> None:
     (raw, state), constant = _parts(potential), 0.0
     with progress("Normalising the Jeffreys prior", shown) as report:

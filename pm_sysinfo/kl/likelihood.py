@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import Continuous
 from pymc.distributions.shape_utils import convert_dims
 
-from pm_sysinfo.core.arrays import Array, Shape, Tensor, as_tensor, current_shape, current_value
+from pm_sysinfo.core.arrays import Array, Shape, Tensor, as_tensor, current_shape, current_value, labelled_shape
 from pm_sysinfo.core.checks import broadcasts_to, check_finite, first_index, fits
 from pm_sysinfo.core.gaps import as_observed
 from pm_sysinfo.core.law import Law, read_law
@@ -177,8 +177,7 @@ def _read_observed(observed: Any, size: int, theta: Tensor, n: Tensor) -> Tensor
 
 def _complete(model: pm.Model, dims: tuple[str, ...], shape: Shape, last: str) -> tuple[str, ...]:
     """``dims``, with ``last`` for the statistics if they name only the studies."""
-    lengths = [current_value(model.dim_lengths[dim]) if dim in model.dim_lengths else None for dim in dims]
-    labelled = tuple(None if length is None else int(length) for length in lengths)
+    labelled = labelled_shape(model, dims)
     if fits(labelled, shape):
         return dims
     if not fits(labelled, shape[:-1]):

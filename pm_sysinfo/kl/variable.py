@@ -56,10 +56,7 @@ class SummaryRV(NumpyRandomVariable):
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> Array:
         *parameters, size = arguments
-        splits = [np.ndim(p) - core for p, core in zip(parameters, self.ndims_params, strict=True)]
-        pairs = list(zip(map(np.asarray, parameters), splits, strict=True))
-        batch = np.broadcast_shapes(*(p.shape[:k] for p, k in pairs)) if size is None else tuple(size)
-        wide = [np.broadcast_to(p, batch + p.shape[k:]) for p, k in pairs]
+        batch, wide = _by_study(parameters, self.ndims_params, size)
         rows = [self.simulate(rng, *(p[entry] for p in wide)) for entry in np.ndindex(batch)]
         return np.reshape(rows, (*batch, self.length()))
 
@@ -83,9 +80,7 @@ class Studies:
 
         The last ``cores`` axes of the arrays belong to one study. A `ValueError` gains the study's name.
         """
-        pairs = [(x, x.ndim - core) for x, core in zip(arrays, cores, strict=True)]
-        batch = np.broadcast_shapes(*(x.shape[:k] for x, k in pairs))
-        wide, rows = [np.broadcast_to(x, batch + x.shape[k:]) for x, k in pairs], []
+        (batch, wide), rows = _by_study(arrays, cores), []
         if len(self._known) > _REMEMBERED:
             self._known.clear()
         for entry in np.ndindex(batch):
@@ -100,6 +95,13 @@ class Studies:
                     raise ValueError(f"{where}: {str(error).removesuffix('.')}.") from None
             rows.append(self._known[key])
         return [_stacked(column, batch) for column in zip(*rows, strict=True)]
+
+
+def _by_study(arrays: Sequence[Any], cores: Sequence[int], size: Any = None) -> tuple[tuple[int, ...], list[Array]]:
+    """The studies' shape, which is ``size`` if given, and the arrays broadcast to it before their ``cores`` axes."""
+    pairs = [(np.asarray(x), np.ndim(x) - core) for x, core in zip(arrays, cores, strict=True)]
+    batch = np.broadcast_shapes(*(x.shape[:k] for x, k in pairs)) if size is None else tuple(size)
+    return batch, [np.broadcast_to(x, batch + x.shape[k:]) for x, k in pairs]
 
 
 def _stacked(arrays: Sequence[Array], batch: tuple[int, ...]) -> Array:

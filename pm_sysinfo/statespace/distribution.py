@@ -17,7 +17,7 @@ from pymc.logprob.abstract import _logprob
 from pytensor.tensor.basic import infer_static_shape
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pm_sysinfo.core.arrays import current_shape, current_value, is_symbolic
+from pm_sysinfo.core.arrays import current_shape, is_symbolic, labelled_shape
 from pm_sysinfo.core.checks import fits
 from pm_sysinfo.core.gaps import as_observed
 from pm_sysinfo.core.op import apply
@@ -112,11 +112,8 @@ class StateSpace(Continuous):
             return super().__new__(cls, name, system, **kwargs)
         values, layout, _ = read_series(observed)
         shape, dims = current_shape(values), convert_dims(kwargs.get("dims"))
-        if dims is not None:
-            lengths = (model.dim_lengths.get(dim) for dim in dims)
-            labelled = tuple(None if n is None else int(current_value(n)) for n in lengths)  # type: ignore[arg-type]
-            if not fits(labelled, shape):
-                raise ValueError(f"dims {dims} have lengths {labelled}, but the data have shape {shape}.")
+        if dims is not None and not fits(labelled := labelled_shape(model, dims), shape):
+            raise ValueError(f"dims {dims} have lengths {labelled}, but the data have shape {shape}.")
         if kwargs.get("shape") is None and kwargs.get("size") is None:
             kwargs["shape"] = tuple(values.shape)
         data = as_observed(values)
