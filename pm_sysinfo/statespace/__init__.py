@@ -1,8 +1,5 @@
-"""Linear Gaussian state-space models."""
+"""State-space models: linear Gaussian, hidden Markov, non-Gaussian and nonlinear."""
 
-from pm_sysinfo.statespace.components import Level, Noise
-from pm_sysinfo.statespace.distribution import StateSpace
-from pm_sysinfo.statespace.smoother import Smoothing, kalman_smoother
-from pm_sysinfo.statespace.system import LinearSystem
+import lazy_loader
 
-__all__ = ["Level", "LinearSystem", "Noise", "Smoothing", "StateSpace", "kalman_smoother"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
