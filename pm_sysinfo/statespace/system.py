@@ -1,7 +1,8 @@
 """`LinearSystem`: the matrices and the start of a linear Gaussian state-space model, and their sum."""
 
 import copy
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,13 @@ _MAY_VARY = (*TIMED, "input_matrix")
 _STARTS = "(mean, cov), 'stationary', 'diffuse', or a list with one of them for each state"
 
 
+class Part(NamedTuple):
+    """The names of one term of a sum, and of its states. They are None while their number is unknown."""
+
+    name: str
+    states: tuple[str, ...] | None
+
+
 class LinearSystem:
     """A linear Gaussian system with m states and p series::
 
@@ -61,7 +69,12 @@ class LinearSystem:
     time_varying : names of arguments
         These have a time axis, as long as the data, just before the axes above. Step t's transition
         leads to step t + 1, so the last one is unused. Any other leading axes are batch axes.
+    name, state_names : str and list of str
+        What results call this term of a sum, and its states.
     """
+
+    # For a system that depends on the data's times: what it needs to know, and its builder. See `covariates`.
+    needs: tuple[Any, Callable[[Tensor], "LinearSystem"]] | None = None
 
     def __init__(
         self,
@@ -75,6 +88,8 @@ class LinearSystem:
         observation_offset: Any = 0,
         input_matrix: Any = None,
         time_varying: Sequence[str] | str = (),
+        name: str = "state",
+        state_names: Sequence[Any] | None = None,
     ) -> None:
         varying = {time_varying} if isinstance(time_varying, str) else set(time_varying)
         if unknown := varying.difference(_MAY_VARY):
@@ -100,7 +115,30 @@ class LinearSystem:
         if input_matrix is not None:
             varies = "input_matrix" in varying
             self.input_matrix = arguments.loading_matrix(input_matrix, "input_matrix", varies, m, -2)
+        self.name, self.state_names = str(name), _state_names(str(name), state_names, known(m))
+        self._terms: tuple[LinearSystem, ...] = ()
         _leading_shape(self)
+
+    @property
+    def terms(self) -> tuple["LinearSystem", ...]:
+        """The systems that were added up to make this one."""
+        return self._terms or (self,)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The terms' names, made distinct: a repeated term is numbered, and a repeated state names its term."""
+        terms, seen = self.terms, Counter[str]()
+        states = Counter(state for term in terms for state in term.state_names or ())
+        parts = []
+        for term in terms:
+            seen[term.name] += 1
+            name = term.name if seen[term.name] == 1 else f"{term.name} {seen[term.name]}"
+            own = term.state_names and tuple(
+                state if states[state] == 1 else name if state == term.name else f"{name}: {state}"
+                for state in term.state_names
+            )
+            parts.append(Part(name, own))
+        return tuple(parts)
 
     @property
     def batch_shape(self) -> tuple[int | None, ...]:
@@ -141,13 +179,22 @@ class LinearSystem:
                     filled(0.0, 1, s.states, 0) if s.input_matrix is None else s.input_matrix for s in (self, other)
                 ]
                 total.input_matrix = _block_diagonal(*effects)
-        total.series = series[0]
+        total.series, total._terms, total.needs = series[0], self.terms + other.terms, None
         total.arrays = total.arrays._replace(
             observation=total.arrays.observation if known(total.states) != 0 else filled(0.0, 1, series[0], 0),
             observation_cov=_sum_of_noises(a.observation_cov, b.observation_cov, series[0]),
             observation_offset=a.observation_offset + b.observation_offset,
         )
         return total
+
+
+def _state_names(name: str, given: Sequence[Any] | None, states: int | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None if states is None else (name,) if states == 1 else tuple(f"{name} {i}" for i in range(states))
+    names = (given,) if isinstance(given, str) else tuple(map(str, given))
+    if states not in (None, len(names)) or len(set(names)) < len(names):
+        raise ValueError(f"state_names must be {states} different names, not {list(names)}.")
+    return names
 
 
 def _leading_shape(*systems: LinearSystem) -> tuple[int | None, ...]:
