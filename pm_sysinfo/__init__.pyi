@@ -39,7 +39,10 @@ from .manifolds import to_dec_inc as to_dec_inc
 from .manifolds import to_latlon as to_latlon
 from .manifolds import to_quaternion as to_quaternion
 from .manifolds import to_scipy as to_scipy
+from .statespace import Cycle as Cycle
 from .statespace import Level as Level
 from .statespace import LinearSystem as LinearSystem
 from .statespace import Noise as Noise
+from .statespace import Seasonal as Seasonal
 from .statespace import StateSpace as StateSpace
+from .statespace import Trend as Trend

@@ -1,5 +1,8 @@
+from .components import Cycle as Cycle
 from .components import Level as Level
 from .components import Noise as Noise
+from .components import Seasonal as Seasonal
+from .components import Trend as Trend
 from .distribution import StateSpace as StateSpace
 from .smoother import Smoothing as Smoothing
 from .smoother import kalman_smoother as kalman_smoother
