@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.progress import Report
+from pm_sysinfo.core.weights import pareto_smooth
 from pm_sysinfo.inference.density import Density
 from pm_sysinfo.inference.energy import FreeEnergy, measure
 from pm_sysinfo.inference.evidence import Draws, Evidence
@@ -74,23 +74,13 @@ def judge(fit: Fit, reference: Reference, rng: np.random.Generator, report: Repo
         gap,
         gap_se,
         forward,
-        _pareto_k(ratios),
+        pareto_smooth(ratios)[1],
         shifts.max(),
         sd_ratio,
         fit.seconds,
         verdict,
     )
     return Judgement(row, explanation, draws)
-
-
-def _pareto_k(log_weights: Array) -> float:
-    finite = log_weights[np.isfinite(log_weights)]
-    if len(finite) < 100:
-        return np.nan
-    if np.ptp(finite) < 1e-3:  # Equal weights have no tail, and a fit to their rounding errors would be noise.
-        return -np.inf
-    with np.errstate(all="ignore"):
-        return float(array_stats.psislw(-finite)[1])  # ArviZ takes log q − log p.
 
 
 def _verdict(
