@@ -1,3 +1,11 @@
+from .autoregressive import ARIMA as ARIMA
+from .autoregressive import VARMA as VARMA
+from .autoregressive import DynamicFactor as DynamicFactor
+from .continuous import ContinuousSystem as ContinuousSystem
+from .priors import InvertibleMA as InvertibleMA
+from .priors import StationaryAR as StationaryAR
+from .priors import StationaryVAR as StationaryVAR
+from .smoothing import ExponentialSmoothing as ExponentialSmoothing
 from .structural import Cycle as Cycle
 from .structural import Level as Level
 from .structural import Noise as Noise

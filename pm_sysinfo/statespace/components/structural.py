@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from pm_sysinfo.core.arrays import Array, Tensor, backend, is_symbolic
+from pm_sysinfo.core.arrays import Array, Tensor, backend
 from pm_sysinfo.core.checks import check_count
-from pm_sysinfo.statespace.components.common import bounded, check_states, combination, diagonal, numbered, variance
+from pm_sysinfo.statespace.components.common import (
+    bounded,
+    check_states,
+    combination,
+    diagonal,
+    numbered,
+    undamped,
+    variance,
+    with_diffuse,
+)
 from pm_sysinfo.statespace.system import LinearSystem
 
 _QUARTER_TURN = np.array([[0.0, 1.0], [-1.0, 0.0]])
@@ -43,11 +52,13 @@ def Trend(
     """
     level, slope = variance(level_sigma, "Trend's level_sigma"), variance(slope_sigma, "Trend's slope_sigma")
     damping = bounded(damping, "Trend's damping", 0, 1)
-    if initial is None:
-        initial = "diffuse" if _undamped(damping, "Trend") else ["diffuse", (0, _settled(slope, damping, 1))]
+    if initial is None and undamped(damping, "Trend"):
+        initial = "diffuse"
     transition = np.array([[1.0, 1.0], [0.0, 0.0]]) + combination((damping, [[0, 0], [0, 1]]))
     shocks = diagonal(combination((level, [1, 0]), (slope, [0, 1])))
-    return LinearSystem(transition, [1, 0], shocks, 0, initial, name=name, state_names=["level", "slope"])
+    start = (0, _settled(slope, damping, [0, 1])) if initial is None else initial
+    system = LinearSystem(transition, [1, 0], shocks, 0, start, name=name, state_names=["level", "slope"])
+    return with_diffuse(system, [1, 0]) if initial is None else system
 
 
 def Cycle(period: Any, sigma: Any, damping: Any = 1, *, initial: Any = None, name: str = "cycle") -> LinearSystem:
@@ -59,7 +70,7 @@ def Cycle(period: Any, sigma: Any, damping: Any = 1, *, initial: Any = None, nam
     angle = 2 * np.pi / bounded(period, "Cycle's period", 2)
     shock, damping = variance(sigma, "Cycle's sigma"), bounded(damping, "Cycle's damping", 0, 1)
     if initial is None:
-        initial = "diffuse" if _undamped(damping, "Cycle") else (0, _settled(shock, damping, 2))
+        initial = "diffuse" if undamped(damping, "Cycle") else (0, _settled(shock, damping, [1, 1]))
     shocks = diagonal(combination((shock, [1, 1])))
     names = ["cycle", "conjugate"]
     return LinearSystem(_rotation(angle, damping), [1, 0], shocks, 0, initial, name=name, state_names=names)
@@ -118,14 +129,6 @@ def _rotation(angle: Tensor, damping: Tensor) -> Tensor:
     return combination((damping * xp.cos(angle), np.eye(2)), (damping * xp.sin(angle), _QUARTER_TURN))
 
 
-def _undamped(damping: Tensor, name: str) -> bool:
-    if is_symbolic(damping) or (damping < 1).all():
-        return False
-    if (damping < 1).any():
-        raise ValueError(f"{name}'s damping is 1 in only part of the batch, so give its initial.")
-    return True
-
-
-def _settled(shock: Tensor, damping: Tensor, states: int) -> Tensor:
-    """The stationary covariance of independent states. It is negative or infinite if there is none."""
-    return diagonal(combination((shock / (1 - damping**2), np.ones(states))))
+def _settled(shock: Tensor, damping: Tensor, states: list[int]) -> Tensor:
+    """The stationary variance on the states marked. It is negative or infinite if there is none."""
+    return diagonal(combination((shock / (1 - damping**2), states)))
