@@ -8,6 +8,7 @@ PARTS = {
     "likelihood": ("likelihood", "main"),
     "untuned": ("likelihood", "untuned"),
     "scaling": ("scaling", "main"),
+    "hmm": ("hidden_markov", "main"),
     "startup": ("startup", "main"),
     "manifolds": ("manifolds", "main"),
     "draws": ("manifolds", "draws"),

@@ -45,6 +45,7 @@ from .statespace import ContinuousSystem as ContinuousSystem
 from .statespace import Cycle as Cycle
 from .statespace import DynamicFactor as DynamicFactor
 from .statespace import ExponentialSmoothing as ExponentialSmoothing
+from .statespace import HiddenMarkov as HiddenMarkov
 from .statespace import InvertibleMA as InvertibleMA
 from .statespace import Level as Level
 from .statespace import LinearSystem as LinearSystem
@@ -55,3 +56,5 @@ from .statespace import StateSpace as StateSpace
 from .statespace import StationaryAR as StationaryAR
 from .statespace import StationaryVAR as StationaryVAR
 from .statespace import Trend as Trend
+from .statespace import forecast as forecast
+from .statespace import smooth as smooth

@@ -12,7 +12,15 @@ from .components import StationaryAR as StationaryAR
 from .components import StationaryVAR as StationaryVAR
 from .components import Trend as Trend
 from .distribution import StateSpace as StateSpace
+from .hmm.distribution import HiddenMarkov as HiddenMarkov
+from .hmm.histories import regime_histories as regime_histories
 from .regression import Regression as Regression
 from .smoother import Smoothing as Smoothing
 from .smoother import kalman_smoother as kalman_smoother
 from .system import LinearSystem as LinearSystem
+from .impulses import impulse_response as impulse_response
+from .plots import plot as plot
+from .results import filter_states as filter_states
+from .results import forecast as forecast
+from .results import leave_one_out as leave_one_out
+from .results import smooth as smooth

@@ -1,7 +1,7 @@
 """The kernels of a hidden Markov model, given its log emission densities.
 
 Their inputs are ``initial`` (k), ``transition`` (s, k, k), ``logs`` (n, k) and ``seen`` (n), which is 0 in a gap.
-Entry t of the transition leads from step t, by row, to step t + 1; its last entry serves all later steps.
+Entry t of the transition leads from step t, by row, to step t + 1, and s is 1 or n.
 """
 
 import math
@@ -57,6 +57,8 @@ def log_likelihood(fixed: int, wanted: tuple[bool, ...], inputs: Arrays, gradien
     states, steps, any_wanted = len(initial), _through_last_seen(seen), wanted[0] or wanted[1] or wanted[2]
     if fixed and not fixed // 2 < states <= fixed:
         raise ValueError("The number of states has changed since the model was built.")
+    if len(transition) not in (1, len(logs)):
+        raise ValueError("A transition that varies in time must have an entry for each step of the data.")
     least = least_probability(initial, transition)
     if least < 0 or steps == 0:
         return -np.inf if least < 0 else 0.0
