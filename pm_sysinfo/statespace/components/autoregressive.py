@@ -121,8 +121,8 @@ def VARMA(
     series_names : k names, optional
         For the first k states, which are z[t].
     """
-    shapes = [current_shape(as_tensor(value, "VARMA's arguments")) for value in (ar, ma, cov)]
-    series = next((shape[-1] for shape in shapes if shape and shape[-1]), 1)
+    *lags, own = (current_shape(as_tensor(value, "VARMA's ar, ma and cov")) for value in (ar, ma, cov))
+    series = next((shape[-1] for shape in lags if len(shape) > 1), own[-1] if own else 1) or 1
     names = numbered("series", series) if series_names is None else list(map(str, series_names))
     if len(names) != series:
         raise ValueError(f"VARMA has {series} series, but {len(names)} series_names.")
