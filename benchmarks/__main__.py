@@ -7,6 +7,7 @@ from importlib import import_module
 PARTS = {
     "likelihood": ("likelihood", "main"),
     "untuned": ("likelihood", "untuned"),
+    "nonlinear": ("nonlinear", "main"),
     "scaling": ("scaling", "main"),
     "hmm": ("hidden_markov", "main"),
     "startup": ("startup", "main"),
