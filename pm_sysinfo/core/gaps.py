@@ -15,14 +15,19 @@ from pm_sysinfo.core.arrays import Array, Tensor, as_tensor, current_value, is_s
 from pm_sysinfo.core.checks import first_index
 
 
-def with_gaps(data: Any, name: str) -> Tensor:
-    """``data`` as floats, with NaN for every kind of missing value, checked if it has numbers yet."""
+def as_numbers(data: Any, name: str) -> Tensor:
+    """``data`` as floats, with NaN for every kind of missing value."""
     if isinstance(data, pd.Series | pd.DataFrame):
         for label, column in pd.DataFrame(data).items():
             if column.dtype.kind in "mM" or (pd.to_numeric(column, errors="coerce").isna() != column.isna()).any():
                 raise ValueError(f"{name} must be numbers, but its column {label!r} holds text or dates.")
         data = data.astype("Float64").to_numpy(dtype=float, na_value=np.nan)
-    data = as_tensor(data, name)
+    return as_tensor(data, name)
+
+
+def with_gaps(data: Any, name: str) -> Tensor:
+    """`as_numbers` for observed data, checked if it has numbers yet."""
+    data = as_numbers(data, name)
     for source in ancestors([data]) if is_symbolic(data) else ():
         if isinstance(source, SharedVariable) and isinstance(source.type, pt.TensorType):
             clean_on_assignment(source)

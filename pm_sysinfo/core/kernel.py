@@ -49,6 +49,8 @@ class Kernel:
         A kernel of the same inputs that gives Jacobians, shaped (output's axes, input's axes), for each
         output in turn and each input that is not a constant. In the scalar form the outputs meant are the
         gradients. It may have a derivative of its own.
+    weights
+        Scalar form only. The position of an input in which the value is linear. See `core.op.apply_terms`.
     """
 
     function: Any
@@ -57,6 +59,7 @@ class Kernel:
     constants: tuple[int, ...] = ()
     pullback: "Kernel | None" = None
     derivative: "Kernel | None" = None
+    weights: int | None = None
 
     @property
     def name(self) -> str:
@@ -140,9 +143,9 @@ def _look_up(module: str, name: str) -> Kernel:
 
 
 def scalar_kernel(
-    signature: str, *, constants: tuple[int, ...] = (), derivative: Kernel | None = None
+    signature: str, *, constants: tuple[int, ...] = (), derivative: Kernel | None = None, weights: int | None = None
 ) -> Callable[[Callable[..., float]], Kernel]:
-    return lambda function: Kernel(function, signature, True, constants, None, derivative)
+    return lambda function: Kernel(function, signature, True, constants, None, derivative, weights)
 
 
 def array_kernel(

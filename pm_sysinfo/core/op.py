@@ -37,6 +37,16 @@ def apply(kernel: Kernel, *inputs: Any, static: tuple[int, ...] = ()) -> list[An
     return outputs[:1] if kernel.scalar else outputs
 
 
+def apply_terms(kernel: Kernel, *inputs: Any, static: tuple[int, ...] = ()) -> Any:
+    """The terms of a scalar kernel that is their weighted sum: its gradient in the weights, which should be ones.
+
+    The terms' pullback is the kernel's gradient with the cotangent as weights. Where the terms are just summed,
+    that is the same node as this one, and PyTensor merges the two.
+    """
+    assert kernel.weights is not None
+    return _outputs(KernelOp(kernel, static, kernel.variables), inputs)[1 + kernel.variables.index(kernel.weights)]
+
+
 def _outputs(op: "KernelOp", inputs: Sequence[Any]) -> list[Any]:
     tensors = [pt.as_tensor(x).astype("float64") for x in inputs]
     op.kernel.lengths([x.type.shape for x in tensors])
@@ -82,6 +92,10 @@ class KernelOp(Op):
                 gradients = dict(zip((*kernel.variables, *self.wanted), (*whole, *outputs[1:]), strict=True))
                 terms.append([given[0] * gradients[i] for i in kernel.variables])
             given = {kernel.variables.index(self.wanted[k - 1]): bar for k, bar in given.items() if k}
+            if kernel.weights is not None and (place := kernel.variables.index(kernel.weights)) in given:
+                weighted = [given.pop(place) if i == kernel.weights else x for i, x in enumerate(inputs)]
+                terms.append(self.with_gradients(kernel.variables)(*weighted)[1:])
+                terms[-1][place] = pt.zeros_like(inputs[kernel.weights])
 
         if given and kernel.pullback is not None:
             bars = [given[k] if k in given else pt.zeros_like(output) for k, output in enumerate(outputs)]

@@ -145,6 +145,17 @@ def keep_alive(typing: Any, owner: Any) -> Any:
 
 
 @intrinsic
+def readonly(typing: Any, array: Any) -> Any:
+    """An array with the type of a kernel's input, so that what it is passed to is not compiled again."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        context.nrt.incref(builder, array, values[0])
+        return values[0]
+
+    return array.copy(readonly=True)(array), generate
+
+
+@intrinsic
 def size(typing: Any, rows: Any) -> Any:
     return _typed(types.int64, (rows,), lambda builder, value: _size(builder, rows, value))
 

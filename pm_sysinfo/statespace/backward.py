@@ -41,7 +41,10 @@ from pm_sysinfo.statespace.transition import Nonzeros, load_transition, push_cov
 
 
 class Wanted(NamedTuple):
-    """Which gradients to compute. ``data`` covers the observation offset too."""
+    """Which gradients to compute, and the ``weight`` to add them with.
+
+    ``data`` covers the observation offset too. Without ``curvature``, N is not computed.
+    """
 
     transition: bool
     observation: bool
@@ -49,28 +52,30 @@ class Wanted(NamedTuple):
     observation_cov: bool
     state_offset: bool
     data: bool
+    curvature: bool
+    weight: float
 
 
 class Smoothed(NamedTuple):
-    """Where to add the smoothed moments of the first ``len(mean)`` steps."""
+    """Where to add the smoothed moments of the first ``len(mean)`` and ``len(cov)`` steps."""
 
     mean: Array
     cov: Array
 
 
 @hot
-def _flush_design(target: Rows, sums: Rows, lower: Rows, correlated: bool) -> None:
+def _flush_design(target: Rows, weight: float, sums: Rows, lower: Rows, correlated: bool) -> None:
     """Move the gradient of the whitened design to that of the observation matrix: L'⁻¹ sums."""
     p = size(lower)
     for i in range(p - 1 if correlated else 0, 0, -1):
         for j in range(i):
             add(row(sums, j), -lower[i, j], row(sums, i), 1)
-    write(target, 1.0, sums, p, size(target))
+    write(target, weight, sums, p, size(target))
     clear(sums, p)
 
 
 @hot
-def _flush_noise(target: Rows, sums: Rows, lower: Rows) -> None:
+def _flush_noise(target: Rows, weight: float, sums: Rows, lower: Rows) -> None:
     """Move the lower triangle of uu' − D to the gradient of the observation covariance: L'⁻¹ sums L⁻¹/2."""
     p = size(lower)
     for i in range(size(sums)):
@@ -83,7 +88,7 @@ def _flush_noise(target: Rows, sums: Rows, lower: Rows) -> None:
             for k in range(p):
                 sums[k, j] -= lower[i, j] * sums[k, i]
     for k in range(p * size(sums)):
-        target[k] += 0.5 * sums[k]
+        target[k] += 0.5 * weight * sums[k]
         sums[k] = 0.0
 
 
@@ -145,18 +150,19 @@ def retrace(
     stop: int,
     horizon: int,
     wanted: Wanted,
-    bars: System | None,
-    smoothed: Smoothed | None,
+    bars: System,
+    smoothed: Smoothed,
 ) -> None:
     """Take ``work.score`` and ``work.information`` from ``stop`` back to ``start``.
 
-    Adds these steps' terms to the gradients ``bars``, or their moments to ``smoothed``.
+    Adds these steps' terms to the gradients ``bars``, and their moments to ``smoothed``.
     """
     work, p, m = work_of(tape), tape.series, system.transition.shape[1]
     score, information, states = work.score, work.information, size(work.score)
     flipped = Nonzeros(nonzeros.columns, nonzeros.rows)
     dense_process = system.process_cov.shape[2] > 1
-    settled, covered = False, stop  # N's terms are already counted from step `covered` on.
+    # N's terms are already counted from step `covered` on.
+    settled, covered, weight = False, stop if wanted.curvature else start, wanted.weight
     for t in range(stop - 1, start - 1, -1):
         step, columns = t - start, tape.columns if t < horizon else 1
         slot, whitened = slot_at(tape, tape.slot_of[step]), slot_at(tape, tape.frame_of[step])
@@ -181,7 +187,7 @@ def retrace(
             if wanted.transition:
                 multiply(work.scratch, work.product, slot.filtered_cov, states)
                 add(work.transition_bar, -repeats, work.scratch, states)
-            if smoothed is not None:
+            if len(smoothed.cov):
                 multiply(work.product, information, slot.filtered_cov, states)
                 multiply(work.smoothed_cov, slot.filtered_cov, work.product, states)
                 add(work.smoothed_cov, -1.0, slot.filtered_cov, states)
@@ -191,14 +197,13 @@ def retrace(
             _retrace_updates(work, tape, slot, whitened.design, wanted, repeats)
             settled = continues and unchanged(information, work.previous, SETTLED)
 
-        if bars is not None:
-            if wanted.state_offset:
-                write(at(bars.state_offset, t), 1.0, score, 1, m)
-            for s in range(columns if wanted.process_cov else 0):
-                if dense_process:
-                    add_outer(work.process_bar, 1.0, row(score, s), row(score, s))
-                else:
-                    add_squares(work.process_bar, row(score, s))
+        if wanted.state_offset:
+            write(at(bars.state_offset, t), weight, score, 1, m)
+        for s in range(columns if wanted.process_cov else 0):
+            if dense_process:
+                add_outer(work.process_bar, 1.0, row(score, s), row(score, s))
+            else:
+                add_squares(work.process_bar, row(score, s))
         if wanted.transition:
             copy(work.mean, score, 1)
             if columns > 1:
@@ -213,29 +218,28 @@ def retrace(
                     add_outer(work.transition_bar, 1.0, row(work.mean, s), state)
             _retrace_score(work, tape, slot, whitened.design, wanted, step, s)
 
-        if smoothed is not None:  # noqa: SIM102  (Numba drops a branch only on a lone test of None)
-            if t < len(smoothed.mean):
-                write(at(smoothed.mean, t), 1.0, work.smoothed, 1, m)
-                scale(work.scratch, -1.0, work.smoothed_cov, states)
-                for s in range(1, columns):
-                    add_outer(work.scratch, 1.0, row(work.smoothed, s), row(work.smoothed, s))
-                write(at(smoothed.cov, t), 1.0, work.scratch, m, m)
-        if bars is not None:
-            if wanted.data:
-                u, data_bar, offset_bar = tape.residual, at(bars.data, t), at(bars.observation_offset, t)
-                for i in range(p - 1, -1, -1):
-                    for j in range(i if tape.correlated else 0):
-                        u[j] -= whitened.lower[i, j] * u[i]
-                    data_bar[i] = -u[i]
-                    offset_bar[i] += u[i]
-            if t == start or tape.frame_of[step - 1] != tape.frame_of[step]:
-                if wanted.observation:
-                    _flush_design(at(bars.observation, t), work.observation_bar, whitened.lower, tape.correlated)
-                if wanted.observation_cov:
-                    _flush_noise(at(bars.observation_cov, t), tape.observation_cov_bar, whitened.lower)
-            if wanted.transition and (t == start or len(bars.transition) > 1):
-                write(at(bars.transition, t), 1.0, work.transition_bar, m, m)
-                clear(work.transition_bar, states)
-            if wanted.process_cov and (t == start or len(bars.process_cov) > 1):
-                write(at(bars.process_cov, t), 0.5, work.process_bar, m if dense_process else 1, m)
-                clear(work.process_bar, states)
+        if t < len(smoothed.mean):
+            write(at(smoothed.mean, t), 1.0, work.smoothed, 1, m)
+        if t < len(smoothed.cov):
+            scale(work.scratch, -1.0, work.smoothed_cov, states)
+            for s in range(1, columns):
+                add_outer(work.scratch, 1.0, row(work.smoothed, s), row(work.smoothed, s))
+            write(at(smoothed.cov, t), 1.0, work.scratch, m, m)
+        if wanted.data:
+            u, data_bar, offset_bar = tape.residual, at(bars.data, t), at(bars.observation_offset, t)
+            for i in range(p - 1, -1, -1):
+                for j in range(i if tape.correlated else 0):
+                    u[j] -= whitened.lower[i, j] * u[i]
+                data_bar[i] = -weight * u[i]
+                offset_bar[i] += weight * u[i]
+        if t == start or tape.frame_of[step - 1] != tape.frame_of[step]:
+            if wanted.observation:
+                _flush_design(at(bars.observation, t), weight, work.observation_bar, whitened.lower, tape.correlated)
+            if wanted.observation_cov:
+                _flush_noise(at(bars.observation_cov, t), weight, tape.observation_cov_bar, whitened.lower)
+        if wanted.transition and (t == start or len(bars.transition) > 1):
+            write(at(bars.transition, t), weight, work.transition_bar, m, m)
+            clear(work.transition_bar, states)
+        if wanted.process_cov and (t == start or len(bars.process_cov) > 1):
+            write(at(bars.process_cov, t), 0.5 * weight, work.process_bar, m if dense_process else 1, m)
+            clear(work.process_bar, states)

@@ -157,6 +157,20 @@ def condition(triangle: Rows, means: Rows) -> None:
 
 
 @hot
+def is_undetermined(null: Rows, responses: Rows, column: int) -> bool:
+    """Whether a combination of δ from `complete` moves the quantity whose responses are in this column."""
+    d = size(null) - 1
+    for j in range(d):
+        value = terms = 0.0
+        for i in range(j + 1 if null[j, j] else 0):
+            value += null[j, i] * responses[i + 1, column]
+            terms += abs(null[j, i] * responses[i + 1, column])
+        if abs(value) > _NEGLIGIBLE * terms:
+            return True
+    return False
+
+
+@hot
 def push_undetermined(out: Rows, matrix: Rows, direction: Rows) -> None:
     """out = matrix direction, all unpadded, with an exact zero wherever the terms cancel."""
     for i in range(size(out)):

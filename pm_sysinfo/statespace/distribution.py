@@ -1,34 +1,34 @@
 """`StateSpace`: a linear Gaussian system as a PyMC distribution, with its states integrated out."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import Continuous, SymbolicRandomVariable, _support_point
-from pymc.distributions.shape_utils import (
-    convert_dims,
-    convert_shape,
-    implicit_size_from_params,
-    rv_size_is_none,
-)
+from pymc.distributions.shape_utils import convert_shape, implicit_size_from_params, rv_size_is_none
 from pymc.logprob.abstract import _logprob
 from pytensor.tensor.basic import infer_static_shape
 from pytensor.tensor.random.utils import normalize_size_param
 
-from pm_sysinfo.core.arrays import current_shape, is_symbolic, labelled_shape
-from pm_sysinfo.core.checks import fits
-from pm_sysinfo.core.gaps import as_observed
-from pm_sysinfo.core.op import apply
+from pm_sysinfo.core.arrays import Tensor, current_shape, current_value, static_shape
+from pm_sysinfo.core.op import apply, apply_terms
 from pm_sysinfo.core.roles import Role, role_of
 from pm_sysinfo.core.rows import fixed_size
 from pm_sysinfo.statespace.arguments import known
 from pm_sysinfo.statespace.conditioned import Conditioned
-from pm_sysinfo.statespace.kalman import PARAMETERS, log_likelihood, smoother
-from pm_sysinfo.statespace.observed import SINGULAR, Layout, line_up, read_series
-from pm_sysinfo.statespace.simulate import simulate
-from pm_sysinfo.statespace.system import CORE_AXES, TIMED, LinearSystem
+from pm_sysinfo.statespace.kalman import PARAMETERS, log_likelihood
+from pm_sysinfo.statespace.layout import Layout
+from pm_sysinfo.statespace.lineup import SINGULAR, line_up, needs_even_steps
+from pm_sysinfo.statespace.observed import layout_of, observing
+from pm_sysinfo.statespace.paths import linear_paths
+from pm_sysinfo.statespace.residuals import linear_filter, linear_left_out
+from pm_sysinfo.statespace.results import filtered, forecasted, left_out, smoothed
+from pm_sysinfo.statespace.shared import panel_log_likelihood
+from pm_sysinfo.statespace.simulate import draw_path, normals_per_step, simulate
+from pm_sysinfo.statespace.system import CORE_AXES, TIMED, Arrays, LinearSystem, Part
 
 
 class StateSpaceRV(SymbolicRandomVariable):
@@ -41,10 +41,18 @@ class StateSpaceRV(SymbolicRandomVariable):
     layout: Layout
     fixed: int
     is_diffuse: bool
+    parts: tuple[Part, ...]
 
     @classmethod
     def rv_op(
-        cls, *parameters: Any, layout: Layout, fixed: int, is_diffuse: bool, size: Any = None, rng: Any = None
+        cls,
+        *parameters: Any,
+        layout: Layout,
+        fixed: int,
+        is_diffuse: bool,
+        parts: tuple[Part, ...],
+        size: Any = None,
+        rng: Any = None,
     ) -> Any:
         outer = [
             pt.random.shared_rng(seed=None) if rng is None else rng,
@@ -57,26 +65,26 @@ class StateSpaceRV(SymbolicRandomVariable):
         if rv_size_is_none(size):
             size = implicit_size_from_params(*arrays, data, ndims_params=(*CORE_AXES, 2 - layout.vector))
         batch = [size[k] for k in range(pt.get_vector_length(size))]
-        series, states = arrays[1].shape[-2], arrays[1].shape[-1]
         steps = rows if layout.steps is None else len(layout.rows)
-        next_rng, normals = pt.random.normal(size=(*batch, steps, states + series), rng=rng, return_next_rng=True)
-
-        undetermined = pt.zeros_like(diffuse)
+        shape, start = (*batch, steps, normals_per_step(arrays)), None
         if is_diffuse:
-            first = apply(smoother, *arrays, layout.to_grid(data), diffuse, np.zeros(1), static=(fixed,))
-            arrays[-2:], undetermined = (first[2][..., 0, :], first[3][..., 0, :, :]), first[4][..., 0, :]
-        draws = layout.from_grid(apply(simulate, *arrays, undetermined, normals, static=(int(is_diffuse),))[0])
+            rng, normals = pt.random.normal(size=shape, rng=rng, return_next_rng=True)
+            start = draw_path(arrays, layout.to_grid(data), diffuse, normals, fixed, 1)[:2]
+        next_rng, normals = pt.random.normal(size=shape, rng=rng, return_next_rng=True)
+        draws = layout.from_grid(simulate(arrays, normals, start))
         # The inner graph sees only placeholders, so tell it the lengths that are constant.
         _, lengths = infer_static_shape([*([] if rv_size_is_none(outer[1]) else outer[1]), outer[-2]])
         draws = pt.specify_shape(draws, [..., *lengths, *([] if layout.vector else [None])])
 
         signature = f"[rng],[size],{PARAMETERS},(m),(),{value_core}->[rng],{value_core}"
         op = cls(inner, [next_rng, draws], extended_signature=signature)
-        op.layout, op.fixed, op.is_diffuse = layout, fixed, is_diffuse
+        op.layout, op.fixed, op.is_diffuse, op.parts = layout, fixed, is_diffuse, parts
         return op(*outer)
 
     def rebuild_rv(self, *parameters: Any, **kwargs: Any) -> Any:
-        return self.rv_op(*parameters, layout=self.layout, fixed=self.fixed, is_diffuse=self.is_diffuse, **kwargs)
+        return self.rv_op(
+            *parameters, layout=self.layout, fixed=self.fixed, is_diffuse=self.is_diffuse, parts=self.parts, **kwargs
+        )
 
 
 class StateSpace(Continuous):
@@ -85,11 +93,14 @@ class StateSpace(Continuous):
     Parameters
     ----------
     system : LinearSystem
-    observed : array, Series, DataFrame or pm.Data, shaped (time,) or (..., time, series)
+    observed : array, Series, DataFrame or pm.Data, shaped (time,) or (..., time, series); or a panel
         NaN is a gap, and nothing is imputed. A pandas index says when each row is: rows may be in any
-        order, and rows left out are gaps. Draws have the same rows as the data.
+        order, and rows left out are gaps. Draws have the same rows as the data. A panel is a dict of series,
+        or pandas data indexed by (unit, time), and the variable is then (unit, time) or (unit, time, series).
     inputs : (time, k), optional
         The known inputs for the system's ``input_matrix``.
+    times : (time,), optional
+        When each row is, if the data have no index.
     steps : int, optional
         The length in time, when neither data, ``shape`` nor ``dims`` give it.
 
@@ -110,13 +121,8 @@ class StateSpace(Continuous):
         kwargs["_name"] = model.name_for(name)
         if observed is None:
             return super().__new__(cls, name, system, **kwargs)
-        values, layout, _ = read_series(observed)
-        shape, dims = current_shape(values), convert_dims(kwargs.get("dims"))
-        if dims is not None and not fits(labelled := labelled_shape(model, dims), shape):
-            raise ValueError(f"dims {dims} have lengths {labelled}, but the data have shape {shape}.")
-        if kwargs.get("shape") is None and kwargs.get("size") is None:
-            kwargs["shape"] = tuple(values.shape)
-        data = as_observed(values)
+        regular = needs_even_steps(system)
+        values, data, layout = observing(name, observed, kwargs, regular=regular, batch=system.batch_shape)
         return super().__new__(cls, name, system, observed=data, _data=(values, data, layout), **kwargs)
 
     @classmethod
@@ -126,6 +132,7 @@ class StateSpace(Continuous):
         *,
         inputs: Any = None,
         steps: Any = None,
+        times: Any = None,
         shape: Any = None,
         size: Any = None,
         _name: str | None = None,
@@ -133,16 +140,15 @@ class StateSpace(Continuous):
         **kwargs: Any,
     ) -> Any:
         if _data is None:
+            regular, steps = needs_even_steps(system), steps if times is None else len(times)
             shape = convert_shape(shape) if shape is not None else _default_shape(system, steps, size)
-            data, layout = pt.full(shape, np.nan, dtype="float64"), Layout(len(shape) == 1)
+            values = data = pt.full(shape, np.nan, dtype="float64")
+            layout = layout_of(current_shape(data), times, regular)
         else:
             values, data, layout = _data
-        arrays = line_up(system, current_shape(data), layout, inputs)
-        fixed = fixed_size(known(system.states))
-        if _data is not None and not is_symbolic(*arrays, values):
-            (loglik,) = log_likelihood(*arrays, layout.to_grid(values), system.diffuse, static=(fixed,))
-            if not np.isfinite(loglik).all():
-                raise ValueError(SINGULAR)
+        arrays, fixed = line_up(system, values, layout, inputs), fixed_size(known(system.states))
+        if _data is not None:
+            check_density([*arrays, layout.to_grid(values), system.diffuse], fixed)
 
         lengths = convert_shape(shape) if shape is not None else tuple(data.shape)
         *batch, rows = lengths if layout.vector else tuple(lengths)[:-1]
@@ -158,8 +164,16 @@ class StateSpace(Continuous):
             layout=layout,
             fixed=fixed,
             is_diffuse=system.is_diffuse,
+            parts=system.parts,
             **kwargs,
         )
+
+
+def check_density(inputs: list[Tensor], fixed: int) -> None:
+    """Refuse a system of plain numbers that gives the data no density."""
+    numbers = list(takewhile(lambda value: value is not None, map(current_value, inputs)))
+    if len(numbers) == len(inputs) and not np.isfinite(log_likelihood(*numbers, static=(fixed,))[0]).all():
+        raise ValueError(SINGULAR)
 
 
 def _default_shape(system: LinearSystem, steps: Any, size: Any) -> tuple[Any, ...]:
@@ -176,7 +190,20 @@ def _default_shape(system: LinearSystem, steps: Any, size: Any) -> tuple[Any, ..
 @_logprob.register(StateSpaceRV)
 def _logp(op: StateSpaceRV, values: list[Any], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
     *arrays, diffuse, _rows, _data = parameters
-    return apply(log_likelihood, *arrays, op.layout.to_grid(values[0]), diffuse, static=(op.fixed,))[0]
+    return log_density(Arrays(*arrays), op.layout.to_grid(values[0]), diffuse, op.fixed)
+
+
+def log_density(arrays: Arrays, grid: Tensor, diffuse: Tensor, fixed: int) -> Tensor:
+    """`log_likelihood` for each batch entry. Along the last batch axis, series share what they can."""
+    grid = pt.as_tensor(grid)
+    arrays = Arrays(*map(pt.as_tensor, arrays))
+    t, z, q, h, c, d, mean, cov = (x if x.ndim > core else x[None] for x, core in zip(arrays, CORE_AXES, strict=True))
+    matrices = [(t, 3), (z, 3), (q, 3), (h, 3), (cov, 2)]
+    if grid.ndim < 3 or any(static_shape(x)[-core - 1] != 1 for x, core in matrices):
+        return apply(log_likelihood, *arrays, grid, diffuse, static=(fixed,))[0]
+    t, z, q, h, cov = (x.squeeze(-core - 1) for x, core in matrices)
+    inputs = t, z, q, h, c, d, mean[..., None, :], cov, grid, diffuse, pt.ones(grid.shape[:-2])
+    return apply_terms(panel_log_likelihood, *inputs, static=(fixed,))
 
 
 @_support_point.register(StateSpaceRV)
@@ -195,3 +222,9 @@ def _role(op: StateSpaceRV, usual: Role) -> Role:
         usual,
         caveat="{name} has a diffuse start: compare only with models that have the same diffuse states.",
     )
+
+
+smoothed.register(StateSpaceRV, linear_paths)
+forecasted.register(StateSpaceRV, linear_paths)
+filtered.register(StateSpaceRV, linear_filter)
+left_out.register(StateSpaceRV, linear_left_out)

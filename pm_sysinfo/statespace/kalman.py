@@ -5,12 +5,12 @@ import math
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.kernel import array_kernel, scalar_kernel
 from pm_sysinfo.core.linalg import add_outer, copy, is_covariance, read, symmetrise, write
-from pm_sysinfo.core.native import hot
+from pm_sysinfo.core.native import helper, hot, inlined
 from pm_sysinfo.core.rows import at, keep_alive, plain, row, size
 from pm_sysinfo.statespace.backward import Smoothed, Wanted, retrace
 from pm_sysinfo.statespace.diffuse import absorb, complete, condition, push_undetermined, start_diffuse
 from pm_sysinfo.statespace.forward import filter_covariances, filter_means
-from pm_sysinfo.statespace.tape import System, Tape, allocate, work_of
+from pm_sysinfo.statespace.tape import TAPE_FLOATS, System, Tape, allocate, work_of
 from pm_sysinfo.statespace.transition import Nonzeros, find_nonzeros
 
 # The arrays of `System` less the data, then the initial mean and covariance.
@@ -41,9 +41,8 @@ def check_shapes(system: System, cov: Array) -> None:
 
 
 @hot
-def _start(system: System, mean: Array, cov: Array, diffuse: Array, tape: Tape) -> bool:
+def load_start(system: System, mean: Array, cov: Array, diffuse: Array, tape: Tape) -> bool:
     """Load the initial moments. Returns whether every covariance is one."""
-    check_shapes(system, cov)
     work, m, p = work_of(tape), len(mean), tape.series
     if m > size(work.cov):
         raise ValueError("The number of states has grown since the model was built.")
@@ -69,81 +68,87 @@ def _start(system: System, mean: Array, cov: Array, diffuse: Array, tape: Tape) 
 
 
 @hot
-def _record_filtered(tape: Tape, start: int, stop: int, horizon: int, filtered: Array) -> None:
-    """Absorb a block one step at a time, so that each filtered mean uses the best δ so far."""
-    k, p, means = tape.columns, tape.series, work_of(tape).smoothed
-    so_far = row(tape.triangle, k)
-    for t in range(start, stop):
-        first = (t - start) * p
-        absorb(tape.triangle, tape.innovations, first, first + p * (t < horizon), first + p)
-        if t < len(filtered):
-            copy(means, row(tape.filtered_means, (t - start) * k), k if t < horizon else 1)
-            if t < horizon:
-                copy(so_far, tape.triangle, k)
-                complete(so_far, row(so_far, k))
-                condition(so_far, means)
-            write(at(filtered, t), 1.0, means, 1, filtered.shape[1])
-
-
-@hot
-def _run(
-    system: System,
-    nonzeros: Nonzeros,
-    tape: Tape,
-    wanted: Wanted,
-    backward: bool,
-    bars: System | None,
-    filtered: Array | None,
-    smoothed: Smoothed | None,
-) -> float:
-    """Filter, then if ``backward`` retrace every block. Returns the log likelihood, or −inf."""
+def filter_series(system: System, nonzeros: Nonzeros, tape: Tape) -> tuple[float, int]:
+    """The log likelihood, or −inf, and the step from which the diffuse states are forgotten."""
     work, (n, p), d = work_of(tape), system.data.shape, tape.columns - 1
-    states, blocks = size(work.cov), -(-n // tape.steps)
-
-    log_det, horizon = 0.0, n if d else 0
-    for block in range(blocks):
-        start, stop = block * tape.steps, min(n, (block + 1) * tape.steps)
-        checkpoint = row(tape.checkpoints, block * (states + 1 + d))
+    states, log_det, horizon = size(work.cov), 0.0, n if d else 0
+    for start in range(0, n, tape.steps):
+        stop, checkpoint = min(n, start + tape.steps), row(tape.checkpoints, start // tape.steps * (states + 1 + d))
         copy(checkpoint, work.cov, states)
         copy(row(checkpoint, states), work.mean, 1 + d)
         log_det += filter_covariances(system, nonzeros, tape, start, stop)
         if not math.isfinite(log_det):
-            return -math.inf
+            return -math.inf, horizon
         horizon = filter_means(system, nonzeros, tape, start, stop, horizon, d > 0)
-        if filtered is None:
-            absorb(tape.triangle, tape.innovations, 0, (min(horizon, stop) - start) * p, (stop - start) * p)
-        else:
-            _record_filtered(tape, start, stop, horizon, filtered)
+        absorb(tape.triangle, tape.innovations, 0, (min(horizon, stop) - start) * p, (stop - start) * p)
     log_det += complete(tape.triangle, row(tape.triangle, 2 * (1 + d)))
     loglik = -0.5 * (log_det + tape.triangle[d, d])
-    if not math.isfinite(loglik):
-        return -math.inf
-
-    for block in range(blocks - 1 if backward else -1, -1, -1):
-        start, stop = block * tape.steps, min(n, (block + 1) * tape.steps)
-        checkpoint = row(tape.checkpoints, block * (states + 1 + d))
-        if stop < n:  # The last block is still on the tape.
-            copy(work.cov, checkpoint, states)
-            filter_covariances(system, nonzeros, tape, start, stop)
-        if stop < n or start < horizon:
-            copy(work.mean, row(checkpoint, states), 1 + d)
-            condition(tape.triangle, work.mean)
-            filter_means(system, nonzeros, tape, start, stop, horizon, False)
-        retrace(system, nonzeros, tape, start, stop, horizon, wanted, bars, smoothed)
-    return loglik
+    return loglik if math.isfinite(loglik) else -math.inf, horizon
 
 
 @hot
-def _write_initial_bars(mean_bar: Array, cov_bar: Array, tape: Tape) -> None:
+def replay(system: System, nonzeros: Nonzeros, tape: Tape, start: int, horizon: int) -> int:
+    """Put the block from ``start`` back on the tape, given the best diffuse states. Returns where it stops."""
+    work, n, d = work_of(tape), len(system.data), tape.columns - 1
+    states, stop = size(work.cov), min(n, start + tape.steps)
+    checkpoint = row(tape.checkpoints, start // tape.steps * (states + 1 + d))
+    if stop < n:  # The last block is still on the tape.
+        copy(work.cov, checkpoint, states)
+        filter_covariances(system, nonzeros, tape, start, stop)
+    if stop < n or start < horizon:
+        copy(work.mean, row(checkpoint, states), 1 + d)
+        condition(tape.triangle, work.mean)
+        filter_means(system, nonzeros, tape, start, stop, horizon, False)
+    return stop
+
+
+@hot
+def _retrace_series(
+    system: System, nonzeros: Nonzeros, tape: Tape, horizon: int, wanted: Wanted, bars: System, smoothed: Smoothed
+) -> None:
+    for start in range((len(system.data) - 1) // tape.steps * tape.steps, -1, -tape.steps):
+        stop = replay(system, nonzeros, tape, start, horizon)
+        retrace(system, nonzeros, tape, start, stop, horizon, wanted, bars, smoothed)
+
+
+@hot
+def add_gradients(
+    system: System,
+    nonzeros: Nonzeros,
+    tape: Tape,
+    horizon: int,
+    wanted: Wanted,
+    bars: System,
+    mean_bar: Array,
+    cov_bar: Array,
+) -> None:
+    """After `filter_series`, add the weighted gradients to ``bars`` and to those of the initial moments."""
+    _retrace_series(system, nonzeros, tape, horizon, wanted, bars, Smoothed(bars.data[:0], bars.transition[:0]))
     work, m = work_of(tape), len(mean_bar)
-    write(at(mean_bar, 0), 1.0, work.score, 1, m)
+    write(at(mean_bar, 0), wanted.weight, work.score, 1, m)
     for s in range(tape.columns):
         add_outer(work.information, -1.0, row(work.score, s), row(work.score, s))
     if cov_bar.shape[1] > 1:
-        write(at(cov_bar, 0), -0.5, work.information, m, m)
+        write(at(cov_bar, 0), -0.5 * wanted.weight, work.information, m, m)
     else:
         for i in range(m):
-            cov_bar[i, 0] = -0.5 * work.information[i, i]
+            cov_bar[i, 0] -= 0.5 * wanted.weight * work.information[i, i]
+
+
+@inlined
+def wanted_of(flags: tuple[bool, ...], weight: float) -> Wanted:
+    """From a flag for each of `PARAMETERS` and the data."""
+    curvature = flags[0] | flags[1] | flags[2] | flags[3] | flags[7]
+    return Wanted(flags[0], flags[1], flags[2], flags[3], flags[4], flags[5] | flags[8], curvature, weight)
+
+
+@helper
+def observed_part(y: Array) -> Array:
+    """Without the gaps at the end, which do not change the likelihood."""
+    values, last = at(y, 0), y.size - 1
+    while last >= 0 and math.isnan(values[last]):
+        last -= 1
+    return y[: last // y.shape[1] + 1]
 
 
 @scalar_kernel(f"{PARAMETERS},(n,p),(m)->()", constants=(9,))
@@ -159,16 +164,14 @@ def log_likelihood(
     """
     t, z, q, h, c, d, mean, cov, y, diffuse = inputs
     t_bar, z_bar, q_bar, h_bar, c_bar, d_bar, mean_bar, cov_bar, y_bar = gradients
-    system, bars = System(t, z, q, h, c, d, y), System(t_bar, z_bar, q_bar, h_bar, c_bar, d_bar, y_bar)
-    flags = Wanted(wanted[0], wanted[1], wanted[2], wanted[3], wanted[4], wanted[5] | wanted[8])
-    backward = False
-    for flag in wanted:
-        backward |= flag
-    tape, loglik = allocate(fixed, system, diffuse, flags.transition | flags.observation), -math.inf
-    if _start(system, mean, cov, diffuse, tape):
-        loglik = _run(system, find_nonzeros(t), tape, flags, backward, bars, None, None)
-    if backward and loglik > -math.inf:
-        _write_initial_bars(mean_bar, cov_bar, tape)
+    check_shapes(System(t, z, q, h, c, d, y), cov)
+    system, flags, nonzeros = System(t, z, q, h, c, d, observed_part(y)), wanted_of(wanted, 1.0), find_nonzeros(t)
+    tape, loglik = allocate(fixed, system, diffuse, flags.transition | flags.observation, TAPE_FLOATS), -math.inf
+    if load_start(system, mean, cov, diffuse, tape):
+        loglik, horizon = filter_series(system, nonzeros, tape)
+        if loglik > -math.inf and flags.curvature | flags.state_offset | flags.data | wanted[6]:
+            bars = System(t_bar, z_bar, q_bar, h_bar, c_bar, d_bar, y_bar)
+            add_gradients(system, nonzeros, tape, horizon, flags, bars, mean_bar, cov_bar)
     keep_alive(tape)
     return loglik
 
@@ -187,27 +190,30 @@ def _trace_undetermined(path: Array, transition: Array, diffuse: Array, tape: Ta
         push_undetermined(at(path, t), at(transition, t - 1), at(path, t - 1))
 
 
-@array_kernel(f"{PARAMETERS},(n,p),(m),(s)->(),(s,m),(s,m),(s,m,m),(s,m)")
+@array_kernel(f"{PARAMETERS},(n,p),(m),(s),(r)->(),(s,m),(r,m,m),(s,m)")
 def smoother(fixed: int, inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
-    """The log likelihood, and the filtered means, smoothed means and covariances of the first s steps.
+    """The log likelihood, the smoothed means of the first s steps, and the covariances of the first r.
 
-    The inputs are those of `log_likelihood`, then any vector of length s. The last output is the path of
+    The inputs are those of `log_likelihood`, then any vectors of lengths s and r. The last output is the path of
     a direction that the data do not determine, and zero if there is none. Where it is not zero, the
     moments are arbitrary. The means are NaN if the system is not valid.
     """
-    t, z, q, h, c, d, mean, cov, y, diffuse, _ = inputs
-    loglik, filtered, smoothed_mean, smoothed_cov, undetermined = outputs
-    system, nothing = System(t, z, q, h, c, d, y), len(y) < 0
-    tape, loglik[()] = allocate(fixed, system, diffuse, not nothing), -math.inf
-    if _start(system, mean, cov, diffuse, tape):
-        flags, smoothed = (
-            Wanted(nothing, nothing, nothing, nothing, nothing, nothing),
-            Smoothed(smoothed_mean, smoothed_cov),
-        )
-        loglik[()] = _run(system, find_nonzeros(t), tape, flags, True, None, filtered, smoothed)
+    t, z, q, h, c, d, mean, cov, y, diffuse, _, _ = inputs
+    loglik, means, covs, undetermined = outputs
+    system, no, nonzeros = System(t, z, q, h, c, d, y), len(y) < 0, find_nonzeros(t)
+    check_shapes(system, cov)
+    tape, loglik[()], horizon = allocate(fixed, system, diffuse, not no, TAPE_FLOATS), -math.inf, 0
+    if load_start(system, mean, cov, diffuse, tape):
+        loglik[()], horizon = filter_series(system, nonzeros, tape)
     if loglik[()] > -math.inf:
+        # The types are those of the likelihood's pass, so that it is compiled once for both.
+        flags, unused = (
+            Wanted(no, no, no, no, no, no, len(covs) > 0, 0.0),
+            System(covs, covs, covs, covs, means, means, means),
+        )
+        _retrace_series(system, nonzeros, tape, horizon, flags, unused, Smoothed(means, covs))
         _trace_undetermined(undetermined, t, diffuse, tape)
     else:
-        for k in range(smoothed_mean.size):
-            at(smoothed_mean, 0)[k] = math.nan
+        for k in range(means.size):
+            at(means, 0)[k] = math.nan
     keep_alive(tape)

@@ -1,111 +1,84 @@
-"""Match a system with its data: read the series, check the shapes, and line both up in time."""
+"""Read a user's series: arrays, dated pandas data and panels."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
+from pymc.distributions.shape_utils import convert_dims
 
-from pm_sysinfo.core.arrays import Array, Shape, Tensor, as_tensor, backend, current_shape, join
-from pm_sysinfo.core.checks import broadcasts_to, check_finite, fits
-from pm_sysinfo.core.gaps import with_gaps
-from pm_sysinfo.statespace.arguments import known
-from pm_sysinfo.statespace.system import CORE_AXES, TIMED, Arrays, LinearSystem
+from pm_sysinfo.core.arrays import Shape, Tensor, current_shape, labelled_shape
+from pm_sysinfo.core.checks import fits
+from pm_sysinfo.core.gaps import as_observed, with_gaps
+from pm_sysinfo.statespace.layout import Layout
+from pm_sysinfo.statespace.layout import by_step as by_step
+from pm_sysinfo.statespace.panels import long_form, read_panel
 from pm_sysinfo.statespace.timeline import timeline
 
-SINGULAR = (
-    "The system gives these data no density: its covariance for them is singular, because some observation "
-    "is exactly predictable from the others. Add observation noise, or drop the redundant series."
-)
 
+def read_series(data: Any, dims: Any = None, *, times: Any = None, regular: bool = True) -> tuple[Tensor, Layout]:
+    """The values, with NaN for gaps, and their layout.
 
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """How a value's axes relate to the kernels' (..., steps, series)."""
-
-    vector: bool  # It is (time,), with no series axis.
-    steps: Array | None = None  # The step of each row, unless row t is step t.
-
-    @property
-    def rows(self) -> Array:
-        """The row of each step, and −1 for a step that has none."""
-        assert self.steps is not None
-        rows = np.full(self.steps.max() + 1, -1)
-        rows[self.steps] = np.arange(len(self.steps))
-        return rows
-
-    def to_grid(self, value: Tensor) -> Tensor:
-        value = value[..., None] if self.vector else value
-        if self.steps is None:
-            return value
-        return join([value, np.full((1, 1), np.nan)], -2)[..., self.rows, :]
-
-    def from_grid(self, grid: Tensor) -> Tensor:
-        value = grid if self.steps is None else grid[..., self.steps, :]
-        return value[..., 0] if self.vector else value
-
-
-def read_series(data: Any) -> tuple[Tensor, Layout, pd.Index | None]:
-    """The values row by row, their layout, and the label of each step if ``data`` has labels."""
+    A panel's units follow the coords of the first of ``dims``. ``times`` labels the rows of an array. Unless
+    ``regular``, each row is one step however far it is from the last.
+    """
     if isinstance(data, xr.DataArray) and data.ndim in (1, 2):
         data = data.to_pandas()
-    labelled = isinstance(data, pd.Series | pd.DataFrame)
-    if labelled and not isinstance(data.index, pd.MultiIndex):
+    if (long := long_form(data)) is not None:
+        if times is not None:
+            raise ValueError("A panel takes its times from its index, not from times=.")
+        return read_panel(long, _coords(dims), regular)
+    if isinstance(data, pd.Series | pd.DataFrame) and times is None:
         data = data[~(data.index.isna() & pd.DataFrame(data).isna().all(axis=1).to_numpy())]  # blank rows
+        times = data.index
     values = with_gaps(data, "The data")
     if values.ndim == 0:
         raise ValueError("The data must have shape (time,) or (..., time, series), but is one number.")
-    if not labelled:
-        return values, Layout(values.ndim == 1), None
-    steps, index = timeline(data.index)
-    return values, Layout(values.ndim == 1, None if (steps == np.arange(len(steps))).all() else steps), index
+    layout = layout_of(current_shape(values), times, regular)
+    return values, replace(layout, columns=data.columns if isinstance(data, pd.DataFrame) else None)
 
 
-def line_up(system: LinearSystem, shape: Shape, layout: Layout, inputs: Any) -> Arrays:
-    """The system's arrays for data of this shape, one entry a step, with the inputs folded into the offset."""
-    if not isinstance(system, LinearSystem):
-        raise TypeError(f"system must be a LinearSystem, such as Level(1) + Noise(1), not {type(system).__name__}.")
-    *batch, rows, series = (*shape, 1) if layout.vector else shape
-    if not fits((series,), (known(system.series),)):
+def _coords(dims: Any) -> pd.Index | None:
+    coords = pm.modelcontext(None).coords.get(convert_dims(dims)[0]) if dims else None
+    return None if coords is None else pd.Index(coords, tupleize_cols=False)
+
+
+def layout_of(shape: tuple[Any, ...], times: Any, regular: bool) -> Layout:
+    """Of one array of this shape, whose rows are at ``times`` if they are given."""
+    if times is None:
+        return Layout(len(shape) == 1)
+    times = times if isinstance(times, pd.Index) else pd.Index(times, name="time")
+    if (rows := shape[-2:][0]) not in (None, len(times)):
+        raise ValueError(f"There are {len(times)} times for {rows} rows of data.")
+    steps, index = timeline(times, regular)
+    return Layout(len(shape) == 1, None if (steps == np.arange(len(steps))).all() else steps, index, regular=regular)
+
+
+def observing(
+    name: str, observed: Any, kwargs: dict[str, Any], *, regular: bool = True, batch: Shape = ()
+) -> tuple[Tensor, Any, Layout]:
+    """For a distribution's ``__new__``: the data's values, the same as a variable to observe, and their layout.
+
+    Takes ``times`` out of ``kwargs``, checks its ``dims``, and sets its ``shape``. ``batch`` is the parameters'.
+    """
+    dims = convert_dims(kwargs.get("dims"))
+    values, layout = read_series(observed, dims, times=kwargs.pop("times", None), regular=regular)
+    shape = current_shape(values)
+    if dims is not None and not fits(labelled := labelled_shape(pm.modelcontext(None), dims), shape):
+        raise ValueError(f"The dims {dims} of {name!r} have lengths {labelled}, but the data have shape {shape}.")
+    in_long_form = isinstance(observed, pd.Series | pd.DataFrame) and layout.units is not None
+    if (
+        in_long_form
+        and set(batch) - {1}
+        and _coords(dims) is None
+        and not pd.Index(layout.units).is_monotonic_increasing
+    ):
         raise ValueError(
-            f"The system has {system.series} series, but data of shape {shape} have {series}. "
-            "Data are (time,) or (..., time, series); a batch of single series is (batch, time, 1)."
+            "The units are not in sorted order, so it is unclear which parameter belongs to which. "
+            "Use .sort_index(), or give dims whose first has the units as its coords."
         )
-    own = system.batch_shape
-    if not broadcasts_to(own, tuple(batch)):
-        raise ValueError(
-            f"The system has batch shape {own}, but data of shape {shape} have {tuple(batch)}. "
-            "If that axis of the system is time, list the argument in time_varying."
-        )
-    timed = {
-        name: _by_step(array, name, core, rows, layout)
-        for name, array, core in zip(TIMED, system.arrays, CORE_AXES, strict=False)
-    }
-    if (system.input_matrix is None) != (inputs is None):
-        raise ValueError("inputs and the system's input_matrix must be given together.")
-    if inputs is not None:
-        inputs = as_tensor(inputs, "inputs")
-        check_finite(inputs, "inputs")
-        inputs = inputs[:, None] if inputs.ndim == 1 else inputs
-        matrix = _by_step(system.input_matrix, "input_matrix", 3, rows, layout)
-        if inputs.ndim == 0 or not fits(current_shape(inputs)[-1:], current_shape(matrix)[-1:]):
-            wanted = current_shape(matrix)[-1]
-            raise ValueError(f"inputs must have shape (time, {wanted}), but have {current_shape(inputs)}.")
-        inputs = _by_step(inputs, "inputs", 2, rows, layout)
-        effect = backend(matrix, inputs).sum(matrix * inputs[..., None, :], axis=-1)
-        timed["state_offset"] = timed["state_offset"] + effect
-    return system.arrays._replace(**timed)
-
-
-def _by_step(array: Tensor, name: str, core: int, rows: int | None, layout: Layout) -> Tensor:
-    """An array that has an entry for each row or for each step, as one for each step."""
-    length = current_shape(array)[-core]
-    steps = rows if layout.steps is None else len(layout.rows)
-    if length in (1, None) or rows is None or (length == steps and (layout.steps is None or steps != rows)):
-        return array
-    # What an observation would have been in a gap does not matter, but how the state moved does.
-    if length == rows and (steps == rows or name.startswith("observation")):
-        return array[(..., layout.rows) + (slice(None),) * (core - 1)]
-    counting = "" if steps == rows else f", counting those left out between its {rows} rows"
-    raise ValueError(f"{name} has {length} time steps, but the data have {steps}{counting}.")
+    if kwargs.get("shape") is None and kwargs.get("size") is None:
+        kwargs["shape"] = tuple(values.shape)
+    return values, as_observed(values), layout

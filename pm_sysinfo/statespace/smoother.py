@@ -8,8 +8,10 @@ import pandas as pd
 
 from pm_sysinfo.core.arrays import Array, current_value
 from pm_sysinfo.core.rows import fixed_size
+from pm_sysinfo.statespace.filtering import kalman_filter
 from pm_sysinfo.statespace.kalman import smoother
-from pm_sysinfo.statespace.observed import SINGULAR, line_up, read_series
+from pm_sysinfo.statespace.lineup import SINGULAR, line_up, needs_even_steps
+from pm_sysinfo.statespace.observed import read_series
 from pm_sysinfo.statespace.system import LinearSystem
 
 
@@ -28,27 +30,26 @@ class Smoothing:
     index: pd.Index | None  # for pandas data, each step's time: in order, with left-out rows put back
 
 
-def kalman_smoother(system: LinearSystem, y: Any, *, inputs: Any = None) -> Smoothing:
+def kalman_smoother(system: LinearSystem, y: Any, *, inputs: Any = None, times: Any = None) -> Smoothing:
     """Filter and smooth ``y`` under a system of plain numbers.
 
-    ``y`` is (time,) or (..., time, series), with NaN for gaps; ``inputs`` are as for `StateSpace`.
+    ``y`` is (time,), (..., time, series) or a panel, with NaN for gaps. The rest is as for `StateSpace`.
     """
-    values, layout, index = read_series(y)
-    arrays = line_up(system, np.shape(_numbers(values)), layout, inputs)
-    grid = layout.to_grid(_numbers(values))
-    loglik, filtered, mean, cov, undetermined = smoother(
-        *map(_numbers, arrays),
-        grid,
-        _numbers(system.diffuse),
-        np.empty(grid.shape[-2]),
-        static=(fixed_size(system.states),),
-    )
+    values, layout = read_series(y, times=times, regular=needs_even_steps(system))
+    arrays = line_up(system, _numbers(values), layout, inputs, marks=False)
+    grid, static = layout.to_grid(_numbers(values)), (fixed_size(system.states),)
+    given, steps = (*map(_numbers, arrays), grid, _numbers(system.diffuse)), np.empty(grid.shape[-2])
+    loglik, mean, cov, undetermined = smoother(*given, steps, steps, static=static)
+    filtered = kalman_filter(*given, static=static)[0]
     if not np.isfinite(loglik).all():
         raise ValueError(SINGULAR)
     if (unknown := undetermined != 0).any():
         filtered[unknown] = mean[unknown] = np.nan
         cov[unknown[..., :, None] | unknown[..., None, :]] = np.nan
         np.einsum("...ii->...i", cov)[unknown] = np.inf
+    filtered, mean = layout.to_calendar(filtered), layout.to_calendar(mean)
+    cov = layout.to_calendar(cov.reshape(*cov.shape[:-2], -1)).reshape(cov.shape)
+    index = layout.index if layout.regular or layout.slots is None else None
     return Smoothing(float(loglik) if loglik.ndim == 0 else loglik, filtered, mean, cov, index)
 
 

@@ -126,8 +126,8 @@ def count_diffuse(diffuse: Array) -> int:
 
 
 @helper
-def allocate(fixed: int, system: System, diffuse: Array, keeps_moments: bool) -> Tape:
-    """Lay out a tape in one allocation. ``fixed`` is the compile-time number of states, or 0."""
+def allocate(fixed: int, system: System, diffuse: Array, keeps_moments: bool, floats: int) -> Tape:
+    """Lay out a tape of about ``floats`` numbers in one allocation. ``fixed`` is the compile-time number of states, or 0."""
     (n, p), columns = system.data.shape, 1 + count_diffuse(diffuse)
     correlated = system.observation_cov.shape[2] > 1
     m = fixed or max(system.transition.shape[1], 1)
@@ -135,7 +135,7 @@ def allocate(fixed: int, system: System, diffuse: Array, keeps_moments: bool) ->
 
     slot_rows, mean_rows, scalar_rows = 2 * p + m * keeps_moments, columns * keeps_moments, 2 + p * correlated
     per_step = (slot_rows + mean_rows) * wide + (scalar_rows + columns) * p
-    steps = max(1, min(n, max(TAPE_FLOATS // per_step, int(n**0.5))))
+    steps = max(1, min(n, max(floats // per_step, int(n**0.5))))
 
     # Sections in order, in rows of `wide`. Those before the checkpoints start as zeros.
     residual = 14 * (wide + 1) + 4 + 2 * p

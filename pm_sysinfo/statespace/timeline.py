@@ -26,9 +26,12 @@ class Timeline(NamedTuple):
     index: pd.Index  # the label of each step
 
 
-def timeline(index: pd.Index) -> Timeline:
-    """Find the regular grid that ``index`` lies on. Raises `ValueError` where that would be a guess."""
-    index = _as_times(index)
+def timeline(index: pd.Index, regular: bool = True) -> Timeline:
+    """Find the even grid that ``index`` lies on, or unless ``regular`` only sort it.
+
+    Raises `ValueError` where that would be a guess.
+    """
+    index = as_times(index)
     if index.hasnans:
         raise ValueError(f"Row {np.argmax(index.isna())} has a value but no time.")
     if index.has_duplicates:
@@ -37,30 +40,51 @@ def timeline(index: pd.Index) -> Timeline:
     times, ranks = index[order], np.argsort(order)
     if len(times) < 2 or (isinstance(times, pd.DatetimeIndex) and times.freq):
         return Timeline(ranks, times)
-    for clock in _clocks(times):
-        ticks = clock.ticks
-        steps = (ticks - ticks[0]) // clock.step if clock.step else _guess_steps(ticks)
-        if steps is None:
-            continue
+    if regular and (grid := _find_grid(times)):
+        steps, labels = grid
         _check_meaning(index, steps)
         if steps[-1] == len(times) - 1:
             return Timeline(ranks, times)
         if steps[-1] >= MAX_STEPS:
             raise ValueError(f"With its gaps the series has {steps[-1] + 1:,} steps; the limit is {MAX_STEPS:,}.")
-        span = ticks[-1] - ticks[0]
-        step = span / steps[-1] if ticks.dtype.kind == "f" else span // steps[-1]
-        left_out = clock.labels(ticks[0] + step * np.delete(np.arange(steps[-1] + 1), steps))
+        left_out = labels(np.delete(np.arange(steps[-1] + 1), steps))
         return Timeline(steps[ranks], times.append(left_out).sort_values().rename(index.name))
     if isinstance(times, pd.DatetimeIndex) and times.inferred_freq:  # such as business hours
         return Timeline(ranks, times)
-    _check_meaning(index, None)
+    _check_meaning(index, np.arange(len(index)) if not regular and times.equals(pd.RangeIndex(len(times))) else None)
+    if not regular:
+        return Timeline(ranks, times)
     raise ValueError(
-        "The times are irregular: they lie on no even grid. That needs a continuous-time model "
-        f"(ContinuousSystem, which this version lacks). Resample the series, {_AS_GIVEN}."
+        "The times are irregular: they lie on no even grid. Build every term that moves with ContinuousSystem, "
+        f"or resample the series, {_AS_GIVEN}."
     )
 
 
-def _as_times(index: pd.Index) -> pd.Index:
+def following(times: pd.Index, count: int) -> pd.Index:
+    """The ``count`` times that come after these sorted ones."""
+    if isinstance(times, pd.DatetimeIndex) and (freq := times.freq or times.inferred_freq):
+        return pd.date_range(times[-1], periods=count + 1, freq=freq)[1:]
+    if isinstance(times, pd.PeriodIndex):
+        return pd.period_range(times[-1], periods=count + 1, freq=times.freq)[1:]
+    if len(times) > 1 and (grid := _find_grid(times)):
+        return grid[1](grid[0][-1] + np.arange(1, count + 1))
+    if len(times) == 1 and times.dtype.kind in "iu":
+        return pd.Index(times[0] + np.arange(1, count + 1))
+    raise ValueError("The data's times do not say how long a step is. Give an index with a freq, or a list of times.")
+
+
+def _find_grid(times: pd.Index) -> tuple[Array, Callable[[Array], pd.Index]] | None:
+    """The step of each sorted time, and the function from steps back to times."""
+    for ticks, labels, length in _clocks(times):
+        steps = (ticks - ticks[0]) // length if length else _guess_steps(ticks)
+        if steps is not None:
+            span = ticks[-1] - ticks[0]
+            step = span / steps[-1] if ticks.dtype.kind == "f" else span // steps[-1]
+            return steps, lambda k: labels(ticks[0] + step * k)  # noqa: B023
+    return None
+
+
+def as_times(index: pd.Index) -> pd.Index:
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(index.to_list(), name=index.name)
     if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
@@ -91,7 +115,7 @@ def _clocks(times: pd.Index) -> Iterator[Clock]:
             yield from _calendar_clocks(times)
         yield Clock(times.asi8 - times.asi8[0], lambda k: times[0] + pd.to_timedelta(k, unit=times.unit))
     else:
-        yield Clock(times.to_numpy(), pd.Index, _common_step(times.to_numpy()) if _are_years(times) else None)
+        yield Clock(times.to_numpy(), pd.Index, _common_step(times.to_numpy()) if are_years(times) else None)
 
 
 def _calendar_clocks(times: pd.DatetimeIndex) -> Iterator[Clock]:
@@ -120,8 +144,13 @@ def _common_step(ticks: Array) -> int:
     return int(np.gcd.reduce(np.diff(ticks)))
 
 
-def _are_years(index: pd.Index) -> bool:
+def are_years(index: pd.Index) -> bool:
     return bool(index.dtype.kind in "iu" and index.min() >= 1000 and index.max() <= 2200)
+
+
+def are_row_numbers(index: pd.Index) -> bool:
+    """Whether these could be the numbers that pandas gives rows by default."""
+    return index.dtype.kind in "iu" and index.name is None and not are_years(index)
 
 
 def _guess_steps(ticks: Array) -> Array | None:
@@ -156,7 +185,7 @@ def _check_meaning(index: pd.Index, steps: Array | None) -> None:
             f"The index holds numbers such as {numbers[0]}, which look like dates. "
             f"Convert it with pd.to_datetime(index, format=...), {_AS_GIVEN}."
         )
-    if index.name is None and not _are_years(index) and not (even and index.is_monotonic_increasing):
+    if are_row_numbers(index) and not (even and index.is_monotonic_increasing):
         raise ValueError(
             "The index is unnamed whole numbers that skip or are out of order, so they could be times or just "
             f"old row numbers. Name it (.rename_axis('time')) to use them as times, {_AS_GIVEN}."

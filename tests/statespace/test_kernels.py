@@ -9,8 +9,9 @@ from pytensor.gradient import verify_grad
 
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.rows import fixed_size
+from pm_sysinfo.statespace.filtering import kalman_filter
 from pm_sysinfo.statespace.kalman import log_likelihood, smoother
-from pm_sysinfo.statespace.simulate import simulate
+from pm_sysinfo.statespace.simulate import draw_path, simulate
 from pm_sysinfo.statespace.stationary import stationary_moments
 from pm_sysinfo.statespace.tape import TAPE_FLOATS
 from tests.statespace import dense
@@ -23,7 +24,10 @@ def value_and_gradients(inputs, wanted=ALL):
 
 
 def smooth(inputs):
-    return smoother(*inputs, np.empty(len(inputs[8])), static=(fixed_size(len(inputs[6])),))
+    """The log likelihood, filtered means, smoothed means and covariances, and undetermined direction."""
+    steps, static = np.empty(len(inputs[8])), (fixed_size(len(inputs[6])),)
+    loglik, *rest = smoother(*inputs, steps, steps, static=static)
+    return loglik, kalman_filter(*inputs, static=static)[0], *rest
 
 
 def close(ours, expected, tolerance=1e-8):
@@ -220,14 +224,69 @@ def test_exactly_predictable_observations_are_never_given_a_density(seed):
     assert value_and_gradients(inputs)[0] == -np.inf
 
 
+def unit_normals(n, m, p):
+    return np.eye(n * (2 * m + p) + 1, n * (2 * m + p), -1).reshape(-1, n, 2 * m + p)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_paths_have_the_joint_posterior(seed):
+    rng = np.random.default_rng(seed)
+    m, p, n = rng.integers(1, 6), rng.integers(1, 4), 12
+    inputs = dense.random_inputs(rng, m, p, n, varying=0.5, gaps=0.2, diffuse=seed % 3 / 3)
+    paths = draw_path(inputs[:8], *inputs[8:], unit_normals(n, m, p), fixed_size(m))[0].reshape(-1, n * m)
+    _, mean, cov = dense.solve(*inputs)
+    close(paths[0], mean)
+    close((paths[1:] - paths[0]).T @ (paths[1:] - paths[0]), cov)
+
+
+def test_paths_of_an_explosive_system_keep_their_digits():
+    one, rng = np.ones((1, 1, 1)), np.random.default_rng(0)
+    inputs = (
+        1.5 * one,
+        one,
+        one,
+        one,
+        0 * one[0],
+        0 * one[0],
+        np.zeros(1),
+        one[0],
+        rng.normal(size=(3000, 1)),
+        np.zeros(1),
+    )
+    path = draw_path(inputs[:8], *inputs[8:], rng.normal(size=(3000, 3)), 1)[0]
+    _, _, mean, cov, _ = smooth(inputs)
+    assert ((path - mean) / np.sqrt(cov[..., 0])).std() == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_filter_predicts_as_the_joint_gaussian_does(seed):
+    rng = np.random.default_rng(seed)
+    m, p, n = [1, 2, 3, 5][seed % 4], 2, 12
+    inputs = dense.random_inputs(rng, m, p, n, varying=0.5, gaps=0.2, diffuse=seed % 3 / 2)
+    _, variance, residual, density = kalman_filter(*inputs, static=(fixed_size(m),))
+    y = inputs[8]
+    assert np.isnan(density).sum() == np.isnan(y).sum() + inputs[9].sum()
+
+    def loglik(count, shift=0.0):
+        so_far = np.where(np.arange(y.size) < count, y.ravel() + shift * (np.arange(y.size) == count - 1), np.nan)
+        return dense.solve(*inputs[:8], so_far.reshape(y.shape), inputs[9])[0]
+
+    for k in np.flatnonzero(~np.isnan(density))[-5:]:
+        close(density.flat[k], loglik(k + 1) - loglik(k))
+        up, here, down = (loglik(k + 1, shift) for shift in (1.0, 0.0, -1.0))
+        close(residual.flat[k], (down - up) / 2 / np.sqrt(2 * here - up - down), 1e-6)
+    for t in range(n - 3, n):
+        close(variance[t], np.diag(dense.smooth(*inputs[:8], y[: t + 1], inputs[9])[2][-1]))
+    assert np.isinf(variance[0]).any() == (inputs[9].sum() > (~np.isnan(y[0])).sum())
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_simulation_has_the_joint_law(seed):
     """Draws are affine in the normals, so unit vectors reveal their mean and covariance exactly."""
     rng = np.random.default_rng(seed)
     m, p, n = rng.integers(1, 5), rng.integers(1, 4), 5
     inputs = dense.random_inputs(rng, m, p, n, varying=0.5)
-    normals = np.eye(n * (m + p) + 1, n * (m + p), -1).reshape(-1, n, m + p)
-    draws = simulate(*inputs[:8], np.zeros(m), normals, static=(0,))[0].reshape(-1, n * p)
+    draws = simulate(inputs[:8], unit_normals(n, m, p)).reshape(-1, n * p)
     mean, _, cov, design, offset, noise = dense.joint(*inputs)
     close(draws[0], design @ mean + offset, 1e-11)
     close((draws[1:] - draws[0]).T @ (draws[1:] - draws[0]), design @ cov @ design.T + noise, 1e-11)

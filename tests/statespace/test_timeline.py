@@ -101,7 +101,7 @@ def test_every_spelling_of_a_gap(data):
         ([3, 2, 1, 0], "old row numbers"),
         (pd.Index([202011, 202012, 202101, 202102], name="month"), "look like dates"),
         (["01/02/2020", "01/03/2020", "01/04/2020", "01/05/2020"], "not plainly times"),
-        (pd.MultiIndex.from_product([["a", "b"], [1, 2]]), "not plainly times"),
+        (pd.MultiIndex.from_product([[2020, 2021], [1, 2]]), "parts of one date"),
         (pd.Index([0, 1, 2, 10**9], name="t"), "the limit is"),
     ],
 )

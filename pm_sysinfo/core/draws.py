@@ -1,0 +1,87 @@
+"""Posterior draws from any sampler or fit, and a model's graphs evaluated at them without compiling."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph import FunctionGraph, ancestors, graph_replace, rewrite_graph, vectorize_graph
+from pytensor.tensor.rewriting.shape import ShapeFeature
+
+from pm_sysinfo.core.arrays import UNCOMPILED, Array, current_shape
+from pm_sysinfo.core.checks import check_count, fits
+
+_USUAL_DRAWS = 1000
+
+
+def posterior_of(source: Any, draws: int | None = None, rng: np.random.Generator | None = None) -> xr.Dataset:
+    """Draws as (chain, draw, ...), from a DataTree or one of its groups, a fit, or one point such as a mode.
+
+    ``draws`` thins a sample to about that many in all. It is the number taken of a fit or a point: 1,000 by default.
+    """
+    if draws is not None:
+        check_count(draws, "draws", 1)
+    if not isinstance(source, xr.DataTree | xr.Dataset):
+        count = draws or _USUAL_DRAWS
+        if isinstance(source, Mapping):
+            point = {name: xr.Variable([f"{name}_{k}" for k in range(np.ndim(x))], x) for name, x in source.items()}
+            return xr.Dataset(point).expand_dims(chain=[0], draw=np.arange(count))
+        if not hasattr(source, "sample"):
+            raise TypeError(f"Expected posterior draws, a fit or a dict of values, not {type(source).__name__}.")
+        source = source.sample(count, random_seed=int(np.random.default_rng(rng).integers(2**31)))
+    if isinstance(source, xr.DataTree):
+        source = (source["posterior"] if "posterior" in source.children else source).to_dataset()
+    if not {"chain", "draw"} <= set(source.dims):
+        raise ValueError("The draws must have a posterior group, or be a group with the dims chain and draw.")
+    each = source.sizes["draw"]
+    if draws is not None and (wanted := -(-draws // source.sizes["chain"])) < each:
+        source = source.isel(draw=np.linspace(0, each - 1, wanted).round().astype(int))
+    return source.transpose("chain", "draw", ...)
+
+
+def evaluator(graphs: Sequence[Any], model: pm.Model, posterior: xr.Dataset) -> Callable[[slice], list[Array]]:
+    """A function from a slice of the draws, chain after chain, to each graph's values with those draws first."""
+    graphs = [pt.as_tensor(graph) for graph in graphs]
+    used = set(ancestors(graphs, model.basic_RVs))
+    given = {variable: model.rvs_to_values[variable] for variable in model.observed_RVs if variable in used}
+    columns = {}
+    for variable in (variable for variable in model.free_RVs if variable in used):
+        values = _draws_of(variable, posterior)
+        single = pt.tensor(dtype=variable.dtype, shape=values.shape[1:])
+        given[variable], columns[single] = _typed_like(variable, single), values
+    graphs = graph_replace(graphs, given, strict=False) if given else graphs
+    # With shapes resolved first, none of them gains an axis of draws.
+    simple = FunctionGraph(outputs=graphs, features=[ShapeFeature()], copy_inputs=False)
+    graphs = rewrite_graph(simple, include=("lower_xtensor", "canonicalize")).outputs
+    batched = {single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape)) for single in columns}
+    outputs = vectorize_graph(graphs, batched)
+    function = pytensor.function(list(batched.values()), outputs, mode=UNCOMPILED, on_unused_input="ignore")
+
+    def evaluate(draws: slice) -> list[Array]:
+        results = function(*(values[draws] for values in columns.values()))
+        shapes = (np.shape(x)[np.ndim(x) - graph.ndim :] for x, graph in zip(results, graphs, strict=True))
+        return [
+            np.broadcast_to(x, (draws.stop - draws.start, *shape)) for x, shape in zip(results, shapes, strict=True)
+        ]
+
+    return evaluate
+
+
+def _typed_like(variable: Any, tensor: Any) -> Any:
+    if isinstance(variable.type, pt.TensorType):
+        return tensor
+    from pytensor.xtensor import as_xtensor  # Only `pymc.dims` models pay for this import.
+
+    return as_xtensor(tensor, variable.type.dims)
+
+
+def _draws_of(variable: Any, posterior: xr.Dataset) -> Array:
+    if variable.name not in posterior:
+        raise ValueError(f"The posterior has no draws of {variable.name!r}. Is it from this model?")
+    values = posterior[variable.name].to_numpy().astype(variable.dtype)
+    if not fits(values.shape[2:], shape := current_shape(pt.as_tensor(variable, allow_xtensor_conversion=True))):
+        raise ValueError(f"{variable.name!r} has shape {shape} in the model, but {values.shape[2:]} in the posterior.")
+    return values.reshape(-1, *values.shape[2:])
