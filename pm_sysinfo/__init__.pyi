@@ -50,6 +50,7 @@ from .statespace import InvertibleMA as InvertibleMA
 from .statespace import Level as Level
 from .statespace import LinearSystem as LinearSystem
 from .statespace import Noise as Noise
+from .statespace import NonGaussianStateSpace as NonGaussianStateSpace
 from .statespace import NonlinearStateSpace as NonlinearStateSpace
 from .statespace import Regression as Regression
 from .statespace import Seasonal as Seasonal

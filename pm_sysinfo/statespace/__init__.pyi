@@ -15,6 +15,7 @@ from .distribution import StateSpace as StateSpace
 from .hmm.distribution import HiddenMarkov as HiddenMarkov
 from .hmm.histories import regime_histories as regime_histories
 from .impulses import impulse_response as impulse_response
+from .laplace.distribution import NonGaussianStateSpace as NonGaussianStateSpace
 from .nonlinear.distribution import NonlinearStateSpace as NonlinearStateSpace
 from .plots import plot as plot
 from .regression import Regression as Regression
@@ -22,6 +23,8 @@ from .results import filter_states as filter_states
 from .results import forecast as forecast
 from .results import leave_one_out as leave_one_out
 from .results import smooth as smooth
+from .reweighting import ParticleCheck as ParticleCheck
+from .reweighting import particle_check as particle_check
 from .smoother import Smoothing as Smoothing
 from .smoother import kalman_smoother as kalman_smoother
 from .system import LinearSystem as LinearSystem

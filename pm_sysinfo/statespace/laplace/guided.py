@@ -29,13 +29,13 @@ _UNSEEN = 1e-9
 def log_ratios(inputs: list[Array], mode: Array, variance: Array, particles: int, runs: int, rng: Any) -> Array:
     """Logs of ``runs`` estimates of that ratio, for one series, from what `pseudo_observations` takes and gives."""
     t, z, q, h, _, _, _, cov, y, diffuse, parameters, family = inputs
-    start = np.concatenate([np.eye(len(diffuse))[:, diffuse != 0], _root(cov)], -1)
-    arrays = tuple(np.array(x, order="C") for x in (t, z, _root(q), _root(h), start, y, parameters, mode, variance))
+    start = np.concatenate([np.eye(len(diffuse))[:, diffuse != 0], root_of(cov)], -1)
+    arrays = tuple(np.array(x, order="C") for x in (t, z, root_of(q), root_of(h), start, y, parameters, mode, variance))
     arguments = arrays, int(family), np.count_nonzero(diffuse), particles, runs, rng
     return compile_native(_filter, tuple(map(numba.typeof, arguments))).compiled.entry_point(*arguments)
 
 
-def _root(cov: Array) -> Array:
+def root_of(cov: Array) -> Array:
     """R with RR' = cov, less the columns that are always zero."""
     if cov.shape[-1] == 1:
         root = np.sqrt(cov) * np.eye(cov.shape[-2])

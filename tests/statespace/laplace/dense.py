@@ -83,3 +83,12 @@ def random_problem(rng, family, m, p, n, **kinds):
         parameter, y = rng.uniform(0.5, 20, shape), rng.poisson(2.5, (n, p))
     inputs[8] = np.where(gaps, np.nan, y)
     return [*inputs, parameter, family]
+
+
+def one_state(y, family, parameter=0.0, *, variance=0.01, phi=1.0, start=None, offset=0.0, noise=0.0):
+    """An autoregression that is diffuse unless ``start`` gives its mean and variance."""
+    mean, cov = start or (0.0, 0.0)
+    matrices = [np.full((1, 1, 1), x) for x in (phi, 1.0, variance, noise)]
+    vectors = [np.zeros((1, 1)), np.reshape(offset, (-1, 1)), np.full(1, mean), np.full((1, 1), cov)]
+    data = [np.array(y, float)[:, None], np.full(1, float(start is None)), np.reshape(parameter, (-1, 1)) * 1.0]
+    return [*matrices, *vectors, *data, family]

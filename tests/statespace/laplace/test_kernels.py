@@ -6,7 +6,7 @@ from scipy import special, stats
 from pm_sysinfo.statespace.laplace.densities import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, VOLATILITY
 from pm_sysinfo.statespace.laplace.guided import log_ratios
 from pm_sysinfo.statespace.laplace.likelihood import laplace_likelihood, pseudo_observations
-from tests.statespace.laplace.dense import Dense, random_problem
+from tests.statespace.laplace.dense import Dense, one_state, random_problem
 
 FAMILIES = POISSON, BINOMIAL, NEGATIVE_BINOMIAL, VOLATILITY
 
@@ -18,15 +18,6 @@ def value(inputs):
 def estimates(inputs, particles, runs):
     loglik, mode, _, variance = pseudo_observations(*inputs, static=(0,))
     return loglik + log_ratios(inputs, mode, variance, particles, runs, np.random.default_rng(0))
-
-
-def one_state(y, family, parameter=0.0, *, variance=0.01, phi=1.0, start=None, offset=0.0, noise=0.0):
-    """An autoregression that is diffuse unless ``start`` gives its mean and variance."""
-    mean, cov = start or (0.0, 0.0)
-    matrices = [np.full((1, 1, 1), x) for x in (phi, 1.0, variance, noise)]
-    vectors = [np.zeros((1, 1)), np.reshape(offset, (-1, 1)), np.full(1, mean), np.full((1, 1), cov)]
-    data = [np.array(y, float)[:, None], np.full(1, float(start is None)), np.reshape(parameter, (-1, 1)) * 1.0]
-    return [*matrices, *vectors, *data, family]
 
 
 def problems(family, count):
