@@ -21,7 +21,7 @@ def factor(root: Rows, cov: Rows, n: int) -> None:
 
     A diagonal gives its square roots. ``root`` has room for one row more.
     """
-    left = row(root, n)
+    left = row(root, n if size(cov) > 1 else 1)
     for i in range(n):
         left[i] = cov[i, i] if size(cov) > 1 else cov[i]
     for k in range(n):
