@@ -10,6 +10,8 @@ PARTS = {
     "nonlinear": ("nonlinear", "main"),
     "scaling": ("scaling", "main"),
     "hmm": ("hidden_markov", "main"),
+    "airline": ("airline", "main"),
+    "panels": ("panels", "main"),
     "startup": ("startup", "main"),
     "manifolds": ("manifolds", "main"),
     "draws": ("manifolds", "draws"),

@@ -14,7 +14,7 @@ import xarray as xr
 
 from pm_sysinfo.core.arrays import Array, Tensor, as_tensor, current_shape, current_value, is_symbolic, join
 from pm_sysinfo.core.checks import check_finite
-from pm_sysinfo.core.gaps import as_observed, as_numbers
+from pm_sysinfo.core.gaps import as_numbers, as_observed
 from pm_sysinfo.statespace.layout import Layout, by_step
 from pm_sysinfo.statespace.markers import Marker
 from pm_sysinfo.statespace.panels import long_form

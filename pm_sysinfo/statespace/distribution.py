@@ -141,7 +141,7 @@ class StateSpace(Continuous):
     ) -> Any:
         if _data is None:
             regular, steps = needs_even_steps(system), steps if times is None else len(times)
-            shape = convert_shape(shape) if shape is not None else _default_shape(system, steps, size)
+            shape = convert_shape(shape) if shape is not None else default_shape(system, steps, size)
             values = data = pt.full(shape, np.nan, dtype="float64")
             layout = layout_of(current_shape(data), times, regular)
         else:
@@ -176,7 +176,7 @@ def check_density(inputs: list[Tensor], fixed: int) -> None:
         raise ValueError(SINGULAR)
 
 
-def _default_shape(system: LinearSystem, steps: Any, size: Any) -> tuple[Any, ...]:
+def default_shape(system: LinearSystem, steps: Any, size: Any) -> tuple[Any, ...]:
     """(time,) for one series, or else (..., time, series)."""
     if steps is None:
         varying = (current_shape(array)[-core] for array, core, _ in zip(system.arrays, CORE_AXES, TIMED, strict=False))

@@ -57,7 +57,7 @@ def line_up(system: LinearSystem, values: Tensor, layout: Layout, inputs: Any, *
             f"The system has {system.series} series, but data of shape {shape} have {series}. Data are (time,) or "
             "(..., time, series). A panel is a dict of series, such as dict(frame), or an array (unit, time, 1)."
         )
-    seen = _seen(values, layout)
+    seen = seen_steps(values, layout)
 
     def at_each_step(source: covariates.Source, term: str) -> Tensor:
         return (
@@ -94,7 +94,7 @@ def line_up(system: LinearSystem, values: Tensor, layout: Layout, inputs: Any, *
     return system.arrays._replace(state_offset=system.arrays.state_offset + effect)
 
 
-def _seen(values: Tensor, layout: Layout) -> Array | None:
+def seen_steps(values: Tensor, layout: Layout) -> Array | None:
     """The steps that have an observation, if the data are dated and observed."""
     if layout.index is None or (numbers := current_value(values)) is None or np.isnan(numbers).all():
         return None

@@ -8,6 +8,7 @@ from pytensor.compile.mode import optdb
 from pytensor.graph import Apply, Op, ancestors
 from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.tensor.rewriting.basic import register_canonicalize
 
 
 class Marker(Op):
@@ -29,8 +30,8 @@ class Marker(Op):
             shape[self.free_axis] = None
         return Apply(self, [value], [value.type.clone(shape=tuple(shape))()])
 
-    def infer_shape(self, node: Apply, shapes: list[Any]) -> list[Any]:
-        return shapes
+    def do_constant_folding(self, graph: Any, node: Apply) -> bool:
+        return False
 
     def perform(self, node: Apply, inputs: list[Any], storage: list[list[Any]]) -> None:
         storage[0][0] = inputs[0]
@@ -50,6 +51,7 @@ def _batched(op: Marker, node: Apply, value: Any) -> Apply:
     return op.make_node(value)
 
 
+@register_canonicalize
 @node_rewriter([Marker])
 def _unmark(graph: Any, node: Apply) -> list[Any]:
     return list(node.inputs)

@@ -66,8 +66,8 @@ def read_panel(long: Frame, order: pd.Index | None, regular: bool) -> tuple[Arra
         raise ValueError(f"The time {times[repeated][0]} appears more than once for {names[repeated][0]!r}.")
     if are_row_numbers(times) and (pd.Series(unit).groupby(unit).cumcount() + times.min() != times).any():
         raise ValueError(
-            "The units are indexed by unnamed whole numbers that skip or start in different places, so they could be times or just "
-            "old row numbers. Name them (.rename_axis('time')) to use them as times, or reset them."
+            "The units are indexed by unnamed whole numbers that skip or start in different places, so they could be "
+            "times or just old row numbers. Name them (.rename_axis('time')) to use them as times, or reset them."
         )
     codes, distinct = times.factorize(use_na_sentinel=False)
     steps, index = timeline(distinct.rename(times.name), regular)

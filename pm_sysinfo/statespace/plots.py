@@ -77,7 +77,8 @@ def _draw(axis: Any, result: xr.Dataset, key: str, time: str) -> None:
     if key in ("residuals", "response"):
         axis.axhline(0, color="0.4", linewidth=0.6)
     data = next((result[name] for name in ("history", "observed") if name in result), None)
-    if key in ("signal", result.attrs.get("variable")) and data is not None and data.ndim == 1:
+    like_data = key == result.attrs.get("variable") or (key == "signal" and "link" not in result.attrs)
+    if like_data and data is not None and data.ndim == 1:
         recent = slice(-max(5 * len(x), 50), None)
         axis.plot(_positions(result, str(data.dims[0]))[recent], data[recent], ".", color="0.15", markersize=3)
     axis.spines[["top", "right"]].set_visible(False)

@@ -127,7 +127,7 @@ def count_diffuse(diffuse: Array) -> int:
 
 @helper
 def allocate(fixed: int, system: System, diffuse: Array, keeps_moments: bool, floats: int) -> Tape:
-    """Lay out a tape of about ``floats`` numbers in one allocation. ``fixed`` is the compile-time number of states, or 0."""
+    """Lay out a tape of about ``floats`` numbers. ``fixed`` is the compile-time number of states, or 0."""
     (n, p), columns = system.data.shape, 1 + count_diffuse(diffuse)
     correlated = system.observation_cov.shape[2] > 1
     m = fixed or max(system.transition.shape[1], 1)

@@ -1,8 +1,9 @@
 """From a pandas index to evenly spaced steps: rows are put in order, and rows left out become gaps."""
 
 import datetime
+import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,7 @@ def timeline(index: pd.Index, regular: bool = True) -> Timeline:
             raise ValueError(f"With its gaps the series has {steps[-1] + 1:,} steps; the limit is {MAX_STEPS:,}.")
         left_out = labels(np.delete(np.arange(steps[-1] + 1), steps))
         return Timeline(steps[ranks], times.append(left_out).sort_values().rename(index.name))
-    if isinstance(times, pd.DatetimeIndex) and times.inferred_freq:  # such as business hours
+    if isinstance(times, pd.DatetimeIndex) and _frequency(times):  # such as business hours
         return Timeline(ranks, times)
     _check_meaning(index, np.arange(len(index)) if not regular and times.equals(pd.RangeIndex(len(times))) else None)
     if not regular:
@@ -62,7 +63,7 @@ def timeline(index: pd.Index, regular: bool = True) -> Timeline:
 
 def following(times: pd.Index, count: int) -> pd.Index:
     """The ``count`` times that come after these sorted ones."""
-    if isinstance(times, pd.DatetimeIndex) and (freq := times.freq or times.inferred_freq):
+    if isinstance(times, pd.DatetimeIndex) and (freq := _frequency(times)):
         return pd.date_range(times[-1], periods=count + 1, freq=freq)[1:]
     if isinstance(times, pd.PeriodIndex):
         return pd.period_range(times[-1], periods=count + 1, freq=times.freq)[1:]
@@ -71,6 +72,12 @@ def following(times: pd.Index, count: int) -> pd.Index:
     if len(times) == 1 and times.dtype.kind in "iu":
         return pd.Index(times[0] + np.arange(1, count + 1))
     raise ValueError("The data's times do not say how long a step is. Give an index with a freq, or a list of times.")
+
+
+def _frequency(times: pd.DatetimeIndex) -> Any:
+    with warnings.catch_warnings():  # pandas is changing its answer from text to an offset, and either will do.
+        warnings.filterwarnings("ignore", ".*inferred_freq")
+        return times.freq or times.inferred_freq
 
 
 def _find_grid(times: pd.Index) -> tuple[Array, Callable[[Array], pd.Index]] | None:

@@ -72,7 +72,7 @@ def test_any_weighting_of_the_series_has_its_gradient_and_a_sum_takes_one_pass()
         list(UNITS.values()),
         pd.concat(UNITS),
         pd.concat(UNITS).to_frame("y").astype("Float64"),
-        {unit: series[::-1].to_period() for unit, series in UNITS.items()},
+        {unit: series[::-1].to_period("M") for unit, series in UNITS.items()},
         [series.asfreq("MS").to_numpy() for series in UNITS.values()],
     ],
 )
