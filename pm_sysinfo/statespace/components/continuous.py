@@ -87,7 +87,8 @@ def _start(initial: Any, drift: Tensor, offset: Tensor, cov: Tensor, m: int) -> 
     if own.all():
         return _stationary(drift, offset, cov), None
     block = np.outer(own, own)
-    mean, settled = _stationary(drift * block - np.diag(1 - own), offset * own, cov * block)
+    rate = (drift * np.diag(own)).sum((-2, -1), keepdims=True)  # The others decay too, on the same scale of time.
+    mean, settled = _stationary(drift * block + rate * np.diag(1 - own), offset * own, cov * block)
     # A discrete system with the same stationary law, in which the same states depend on the others.
     twin = LinearSystem(drift * np.outer(own, 1 - own), np.ones(m), settled, 0, initial, state_offset=mean)
     return (twin.arrays.initial_mean, twin.arrays.initial_cov), twin.diffuse

@@ -22,7 +22,7 @@ def _orders(partial: Array, sign: float) -> Array:
 
 @array_kernel("(p),(),(p),(p)->(p)")
 def _levinson_pullback(inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
-    partial, sign, bar = inputs[0], inputs[1][()], outputs[0]
+    partial, sign, bar = inputs[0], inputs[1].item(), outputs[0]
     orders, previous = _orders(partial, sign), np.zeros(len(partial))
     for k in range(len(bar)):
         bar[k] = inputs[3][k]
@@ -40,7 +40,7 @@ def levinson(inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
 
     It maps (−1, 1)ᵖ one to one onto all such c (Barndorff-Nielsen and Schou 1973), and gives NaN outside.
     """
-    orders = _orders(inputs[0], inputs[1][()])
+    orders = _orders(inputs[0], inputs[1].item())
     for j in range(len(orders)):
         outputs[0][j] = orders[-1, j]
 

@@ -178,3 +178,14 @@ def test_nuts_finds_the_posterior_of_an_arma_panel():
     with cloudpickle.loads(cloudpickle.dumps(model)):
         idata = pm.sample(200, tune=200, chains=1, nuts_sampler="nutpie", random_seed=0, progressbar=False)
     np.testing.assert_allclose(idata["posterior"]["ma"].mean(("chain", "draw")), [[0.6, 0], [-0.6, 0]], atol=0.22)
+
+
+@pytest.mark.parametrize("name", ["sarima", "smoothing", "varma", "factor"])
+def test_smoothed_paths_pass_through_data_that_have_no_noise(name):
+    y = Y[:, : 1 + (name in ("varma", "factor"))]
+    with pm.Model():
+        psi.StateSpace("y", BUILDERS[name](pm.Flat("x", shape=6)), observed=y)
+        smoothed = psi.smooth({"x": np.linspace(0.1, 0.4, 6)}, "y", draws=2, random_seed=0, progressbar=False)
+    paths = smoothed["signal"].to_numpy().reshape(2, *y.shape)
+    np.testing.assert_allclose(paths[0][np.isfinite(y)], y[np.isfinite(y)], atol=1e-6)
+    assert abs(paths[0, 4, 0] - paths[1, 4, 0]) > 1e-4

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import stats
 
 import pm_sysinfo as psi
+from pm_sysinfo.core.arrays import UNCOMPILED
 from pm_sysinfo.statespace import kalman_smoother
 
 RNG = np.random.default_rng(0)
@@ -83,3 +85,26 @@ def test_dates_are_read_in_the_unit_of_time():
 def test_bad_arguments_are_named(drift, cov, initial, message):
     with pytest.raises(ValueError, match=message):
         psi.ContinuousSystem(drift, [1, 0], cov, 1, initial)
+
+
+def test_a_panel_has_its_own_times_and_rates():
+    panel, rates = {"a": Y[:25], "b": Y[10:]}, np.array([0.2, 3.0])
+    with pm.Model() as model:
+        psi.StateSpace(
+            "y", psi.ContinuousSystem(-pm.Flat("rate", shape=(2, 1, 1)), 1, 1, 0.3, "stationary"), observed=panel
+        )
+    expected = sum(
+        kalman_smoother(psi.ContinuousSystem(-rate, 1, 1, 0.3, "stationary"), y).loglik
+        for rate, y in zip(rates, panel.values(), strict=True)
+    )
+    assert model.compile_logp(mode=UNCOMPILED)({"rate": rates[:, None, None]}) == pytest.approx(expected)
+
+
+def test_a_forecast_decays_over_the_times_asked_for():
+    ahead, draws = np.array([0.1, 1, 5]), 4000
+    with pm.Model():
+        psi.StateSpace("y", psi.ContinuousSystem(-pm.Flat("rate"), 1, 1, 0, "stationary", offset=1), observed=Y)
+        paths = psi.forecast({"rate": 0.5}, "y", TIMES[-1] + ahead, draws=draws, random_seed=0, progressbar=False)["y"]
+    mean, sd = 2 + (Y.iloc[-1] - 2) * np.exp(-ahead / 2), np.sqrt(1 - np.exp(-ahead))
+    scores = (paths.to_numpy().reshape(draws, 3) - mean) / sd
+    np.testing.assert_allclose([scores.mean(0), scores.std(0) - 1], 0, atol=4.5 / draws**0.5)
