@@ -30,9 +30,9 @@ def run(out: Path) -> Conclusion:
     error = (forecast["median"] - later).abs().mean()
     missed = ~later.between(forecast["low"], forecast["high"])
     return Conclusion(
-        f"Fitted to {past.count()} weeks with {past.isna().sum()} more missing, the forecast misses the {len(later)} weeks "
-        f"held out by {error:.1f} ppm on average, while CO₂ rose by {later[-52:].mean() - past[-52:].mean():.1f}. "
-        f"Its 90% interval holds {1 - missed.mean():.0%} of them; most misses come together, after the fast rise of 1998.",
+        f"Fitted to {past.count()} weeks with {past.isna().sum()} more missing, the forecast is off by {error:.1f} ppm "
+        f"on average over the {len(later)} held out, while CO₂ rose by {later[-52:].mean() - past[-52:].mean():.1f}. "
+        f"Its 90% interval holds {1 - missed.mean():.0%} of them, and most misses follow the fast rise of 1998.",
         error < 1.5 and missed.mean() < 0.3 and missed["1998":"1999"].sum() > missed.sum() / 2,
     )
 
