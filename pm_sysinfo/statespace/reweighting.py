@@ -26,7 +26,7 @@ MOST_PARTICLES = 10**6
 _FEWEST, _MOST_CHOSEN, _PILOT_DRAWS = 16, 2048, 24
 # In sds of the log weights. The first costs 6% of the effective draws, and the last nearly two thirds.
 _WANTED_NOISE, _SMALL_ERROR, _MOST_NOISE = 0.25, 0.2, 1.0
-_MOST_K, _LEAST_SHARE = 0.7, 0.1
+_MOST_K, _LEAST_SHARE, _ENOUGH_DRAWS = 0.7, 0.1, 400
 
 
 @singledispatch
@@ -38,9 +38,7 @@ def particle_estimates(
     They are as `Fitted.map` gives them, with any axes of independent series after that of the draws.
     The exponential of an estimate must be unbiased.
     """
-    raise TypeError(
-        f"particle_check is for approximate likelihoods, but that of {fitted.name!r} is exact: there is nothing to check."
-    )
+    raise TypeError(f"particle_check is for approximate likelihoods, but that of {fitted.name!r} is exact.")
 
 
 @dataclass(frozen=True)
@@ -130,42 +128,45 @@ def _enough_particles(fitted: Fitted, rng: np.random.Generator) -> int:
     return particles
 
 
+def _weigh(log_weights: Array) -> tuple[Array, float, float, bool]:
+    """The smoothed weights, their Pareto k and effective size, and whether they can be relied on."""
+    count, (smoothed, k) = len(log_weights), pareto_smooth(log_weights)
+    if not np.isfinite(smoothed).any():
+        return np.zeros(count), k, 0.0, False
+    weights = softmax(smoothed)
+    size = float(1 / (weights**2).sum())
+    # k is blind to scale, and can be large for weights that hardly differ.
+    light = k <= min(1 - 1 / np.log10(max(count, 10)), _MOST_K) or softmax(log_weights).max() < 2 / count
+    return weights, k, size, bool(light and count >= LEAST_WEIGHTS and size >= min(_LEAST_SHARE * count, _ENOUGH_DRAWS))
+
+
 def judge(posterior: xr.Dataset, ratios: Array, particles: int, rng: np.random.Generator) -> ParticleCheck:
     """The check, from the logs of two estimates over the approximation for each draw and series."""
-    log_weights, noise = logsumexp(ratios, -1, b=0.5).sum(-1).reshape(posterior.sizes["chain"], -1), _noise(ratios)
-    count, correction = log_weights.size, float(logsumexp(log_weights) - np.log(log_weights.size))
-    smoothed, k = pareto_smooth(log_weights.ravel())
-    weights = softmax(smoothed) if np.isfinite(correction) else np.full(count, np.nan)
-    size, error = float(np.nan_to_num(1 / (weights**2).sum())), np.nan
+    log_weights, runs, noise = logsumexp(ratios, -1, b=0.5).sum(-1), ratios.sum(-2), _noise(ratios)
+    count, (weights, k, size, reliable) = len(log_weights), _weigh(log_weights)
+    correction, se, resampled = float(logsumexp(log_weights, b=1 / count)), np.nan, None
     # The runs' noises are independent, so what they have in common is the approximation's error.
-    runs = ratios.sum(-2)
-    if len(runs := runs[np.isfinite(runs).all(-1)]) > 1:
-        error = float(np.sqrt(max(np.cov(runs.T)[0, 1], 0)))
+    finite = runs[np.isfinite(runs).all(-1)]
+    error = float(np.sqrt(max(np.cov(finite.T)[0, 1], 0))) if len(finite) > 1 else np.nan
+    coords = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
+    labelled = xr.DataArray(log_weights.reshape(len(coords["chain"]), -1), coords, name="log_weight")
 
-    reliable = k <= min(1 - 1 / np.log10(max(count, 10)), _MOST_K) and size >= min(_LEAST_SHARE * count, 400)
-    se, resampled = np.nan, None
     if reliable and noise <= _MOST_NOISE:
-        relative = np.exp(log_weights - correction)
+        relative = np.exp(labelled.to_numpy() - correction)
         se = float(array_stats.mcse(relative, chain_axis=0, draw_axis=1, method="mean")) if np.ptp(relative) else 0.0
         resampled = xr.DataTree.from_dict({"posterior": _resample(posterior, weights, rng)})
-    coords = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
-    labelled = xr.DataArray(log_weights, coords, name="log_weight")
-    verdict = _verdict(count, reliable, error, noise, particles)
+        # The noise could hide an error of two standard errors of the runs' covariance.
+        most = max(np.sqrt(error**2 + 4 * noise * np.hypot(noise, error) / np.sqrt(count)), 0.01)
+        moves = f"the approximation moves posterior means by at most about {most:.2f} sd"
+        verdict = f"Good: {moves}." if most < _SMALL_ERROR else f"Reweight: {moves}, which the draws in .idata correct."
+    elif count < LEAST_WEIGHTS:
+        verdict = f"Too few draws to judge: there are {count}, and the check needs {LEAST_WEIGHTS}."
+    elif error > noise and not _weigh(runs.min(-1))[-1]:  # The lesser run has none of the filter's lucky outliers.
+        verdict = f"Poor: the approximation's error varies by {error:.2f} nats, beyond repair, so sample the states."
+    else:
+        fault = f"an sd of {noise:.2f} nats" + ("" if noise > _MOST_NOISE else " and large outliers")
+        verdict = f"Too noisy to judge: with {particles} particles the filter itself has {fault}, so use more."
     return ParticleCheck(verdict, labelled, k, size, error, noise, particles, correction, se, resampled)
-
-
-def _verdict(count: int, reliable: bool, error: float, noise: float, particles: int) -> str:
-    if count < LEAST_WEIGHTS:
-        return f"Too few draws to judge: there are {count}, and the check needs {LEAST_WEIGHTS}."
-    # The error's estimate is itself noisy, so it is blamed only if it stands out.
-    if (noise > _MOST_NOISE or not reliable) and not error > noise:
-        return f"Too noisy to judge: with {particles} particles the filter's own sd is {noise:.2f} nats, so use more."
-    if error < _SMALL_ERROR and reliable:
-        return f"Good: the approximation moves posterior means by at most about {max(error, 0.01):.2f} sd."
-    varies = f"the approximation's error varies by {error:.2f} nats over the draws"
-    if reliable and noise <= _MOST_NOISE:
-        return f"Reweight: {varies}, which the resampled draws in .idata correct."
-    return f"Poor: {varies}, too unevenly for weights to correct, so sample the states themselves."
 
 
 def _resample(posterior: xr.Dataset, weights: Array, rng: np.random.Generator) -> xr.Dataset:
@@ -176,4 +177,5 @@ def _resample(posterior: xr.Dataset, weights: Array, rng: np.random.Generator) -
     places = np.unravel_index(np.minimum(picks, len(ends) - 1).reshape(shape), shape)
     chain, draw = (xr.Variable(("chain", "draw"), place) for place in places)
     labels = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
-    return posterior.drop_vars(labels, errors="ignore").isel(chain=chain, draw=draw).assign_coords(labels)
+    picked = posterior.drop_vars(labels, errors="ignore").isel(chain=chain, draw=draw, missing_dims="ignore")
+    return picked.assign_coords(labels)

@@ -68,7 +68,7 @@ class NonGaussianStateSpaceRV(SymbolicRandomVariable):
         shape, start = (*batch, rows if layout.steps is None else len(layout.rows), normals_per_step(arrays)), None
         if settings["is_diffuse"]:
             rng, normals = pt.random.normal(size=shape, rng=rng, return_next_rng=True)
-            inputs = kernel_inputs(arrays, layout.to_grid(data), diffuse, exposure, parameter, code)
+            inputs = kernel_inputs(code, layout.to_grid(data), *arrays, diffuse, exposure, parameter)
             start = approximate_path(inputs, normals, settings["fixed"], 1)[:2]
         rng, normals = pt.random.normal(size=shape, rng=rng, return_next_rng=True)
         signal = simulate(arrays, normals, start)
@@ -80,7 +80,7 @@ class NonGaussianStateSpaceRV(SymbolicRandomVariable):
         core = "(r)" if layout.vector else "(r,p)"
         signature = f"[rng],[size],{PARAMETERS},(m),(g,p),(j,p),(),{core}->[rng],{core}"
         op = cls(inner, [rng, draws], extended_signature=signature)
-        vars(op).update(settings, settings=settings)
+        op.__dict__.update(settings, settings=settings)
         return op(*outer)
 
     def rebuild_rv(self, *parameters: Any, **kwargs: Any) -> Any:
@@ -173,7 +173,7 @@ class NonGaussianStateSpace(Continuous):
 
 @_logprob.register(NonGaussianStateSpaceRV)
 def _logp(op: NonGaussianStateSpaceRV, values: list[Any], rng: Any, size: Any, *parameters: Any, **_: Any) -> Any:
-    inputs = kernel_inputs(parameters[:8], op.layout.to_grid(values[0]), *parameters[8:11], op.family.code)
+    inputs = kernel_inputs(op.family.code, op.layout.to_grid(values[0]), *parameters[:11])
     return apply(laplace_likelihood, *inputs, static=(op.fixed,))[0]
 
 

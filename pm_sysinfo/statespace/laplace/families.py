@@ -67,7 +67,8 @@ def read_family(name: Any, given: Mapping[str, Any], values: Tensor, layout: Lay
 
 def _lined_up(value: Any, name: str, values: Tensor, layout: Layout) -> Tensor:
     shape = current_shape(values)
-    *batch, rows, series = (*shape, 1) if layout.vector else shape
+    *_, rows, series = (*shape, 1) if layout.vector else shape
+    each_series = np.ones(series or 1)
     if not isinstance(value, pd.Series | pd.DataFrame | xr.DataArray | Mapping):
         label, value = getattr(value, "name", None), as_tensor(value, name)
         if not broadcasts_to(current_shape(value), shape):
@@ -75,7 +76,7 @@ def _lined_up(value: Any, name: str, values: Tensor, layout: Layout) -> Tensor:
         check_finite(value, name)
         _check_rule(value, name)
         value = value[..., None] if layout.vector else value
-        value = value[(None,) * (2 - value.ndim)] * np.ones(series)
+        value = value[(None,) * (2 - value.ndim)] * each_series
         if current_shape(value)[-2] == 1:
             return value
         table = Table(label or name, value, False)
@@ -88,8 +89,9 @@ def _lined_up(value: Any, name: str, values: Tensor, layout: Layout) -> Tensor:
         _check_rule(table.values, name)
     marked = covariates.known(table, layout, rows, seen_steps(values, layout))
     if table.index is not None and (absent := marked.owner.op.label.absent) is not None:
-        marked = marked.owner.op(as_observed(np.where(absent[..., None], np.nan, current_value(marked))))
-    return marked * np.ones(series)
+        # What is not known must give draws of NaN, and not those of a zero exposure.
+        marked = marked.owner.op(as_observed(np.where(absent, np.nan, 0.0)[..., None] + current_value(marked)))
+    return marked * each_series
 
 
 def _check_rule(value: Tensor, name: str) -> None:
@@ -107,11 +109,12 @@ def _check_counts(counts: Array, layout: Layout, family: Family, exposure: Array
         raise ValueError(f"The count {grid[bad][0]:g} is more than its n{first_index(bad)}, as [step, series].")
 
 
-def kernel_inputs(arrays: Any, y: Tensor, diffuse: Tensor, exposure: Tensor, parameter: Tensor, code: int) -> list[Any]:
-    """The inputs of the Laplace kernels, to whom an exposure is part of the signal's offset."""
-    t, z, q, h, c, d, mean, cov = arrays
+def kernel_inputs(code: int, y: Tensor, *parameters: Tensor) -> list[Any]:
+    """The Laplace kernels' inputs, from the `Arrays`, diffuse mask, exposure and parameter. Exposure is an offset."""
+    t, z, q, h, c, d, mean, cov, diffuse, exposure, parameter = parameters
     if code in (POISSON, NEGATIVE_BINOMIAL):
-        xp, none = backend(exposure), backend(exposure).isclose(exposure, 0, atol=0)
+        xp = backend(exposure)
+        none = xp.equal(exposure, 0) if xp is np else xp.eq(exposure, 0)
         d = d + xp.where(none, -np.inf, xp.log(xp.where(none, 1.0, exposure)))  # Twice, or the gradient would be 0/0.
     return [t, z, q, h, c, d, mean, cov, y, diffuse, parameter, code]
 
@@ -134,7 +137,7 @@ def check_mode(system: LinearSystem, values: Tensor, layout: Layout, code: int, 
     arrays = t, z, np.full((1, m, 1), 1e-4), np.zeros((1, p, 1)), np.zeros((1, m)), np.zeros((1, p))
     exposure, parameter = (np.ones((1, p)) if x is None else x for x in (exposure, parameter))
     inputs = kernel_inputs(
-        (*arrays, np.zeros(m), np.zeros((m, 1))), layout.to_grid(y), diffuse, exposure, parameter, code
+        code, layout.to_grid(y), *arrays, np.zeros(m), np.zeros((m, 1)), diffuse, exposure, parameter
     )
     if (bad := np.isinf(laplace_likelihood(*inputs, static=(fixed_size(known(system.states)),))[0])).any():
         where = first_index(bad) if layout.units is None else f" of {list(layout.units[bad][:5])}"

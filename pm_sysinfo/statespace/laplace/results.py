@@ -35,7 +35,7 @@ def paths(op: Any, fitted: Fitted, rng: np.random.Generator) -> xr.Dataset:
 
     def one_chunk(arrays: Arrays, diffuse: Array, exposure: Array, parameter: Array) -> Path:
         shape = len(exposure), *fitted.data.shape[:-1]
-        inputs = kernel_inputs(arrays, fitted.data, diffuse, exposure, parameter, family.code)
+        inputs = kernel_inputs(family.code, fitted.data, *arrays, diffuse, exposure, parameter)
         states, undetermined, _ = approximate_path(
             inputs, rng.normal(size=(*shape, normals_per_step(arrays))), op.fixed
         )
@@ -56,7 +56,7 @@ def paths(op: Any, fitted: Fitted, rng: np.random.Generator) -> xr.Dataset:
 
 def estimates(op: Any, fitted: Fitted, particles: int, runs: int, rng: np.random.Generator) -> dict[str, Array]:
     def one_chunk(*values: Array) -> dict[str, Array]:
-        inputs = kernel_inputs(values[:8], fitted.data, *values[8:], op.family.code)
+        inputs = kernel_inputs(op.family.code, fitted.data, *values)
         loglik, mode, _, variance = pseudo_observations(*inputs, static=(op.fixed,))
         cores = (
             np.shape(x)[np.ndim(x) - len(c) :] for x, c in zip(inputs, laplace_likelihood.input_cores, strict=True)

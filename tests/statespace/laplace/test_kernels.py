@@ -144,6 +144,14 @@ def test_particles_pass_over_diffuse_directions_that_the_data_never_see():
     assert estimates(two, 50_000, 1) == pytest.approx(estimates(one, 50_000, 1), abs=0.01)
 
 
+def test_a_trend_through_a_long_run_of_zeros():
+    inputs = one_state([40, 9, 1] + [0] * 60, POISSON)
+    inputs[:3] = np.array([[[1.0, 1], [0, 1]]]), np.array([[[1.0, 0]]]), np.full((1, 2, 1), 0.01)
+    inputs[4], inputs[6], inputs[7], inputs[9] = np.zeros((1, 2)), np.zeros(2), np.zeros((2, 1)), np.ones(2)
+    assert value(inputs) == pytest.approx(Dense(inputs).laplace, abs=1e-7)
+    assert np.isfinite(estimates(inputs, 100, 5)).all()
+
+
 def test_pound_dollar(reference_data):
     y = pd.read_csv(reference_data / "pound_dollar.csv")["ret_pct"]
     beta, phi, variance = 0.6338, 0.9731, 0.1726**2

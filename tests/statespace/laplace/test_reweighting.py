@@ -30,6 +30,7 @@ def test_a_shift_is_measured_and_corrected():
     [
         (np.zeros_like, 0.0, 4000, "Good"),
         (np.zeros_like, 0.5, 4000, "Good"),
+        (lambda x: 1e-6 * np.exp(3 * x), 0.0, 4000, "Good"),
         (np.zeros_like, 3.0, 4000, "Too noisy"),
         (lambda x: 0.6 * x**2, 0.1, 4000, "Poor"),
         (lambda x: 4 * x, 2.0, 4000, "Poor"),
@@ -53,3 +54,11 @@ def test_refusals():
             psi.statespace.particle_check({}, "y", particles=10**9)
         with pytest.raises(ValueError, match="no density"):
             psi.statespace.particle_check({"sigma": -1.0}, "y")
+
+
+def test_one_point_gives_the_likelihood_there():
+    with pm.Model():
+        psi.NonGaussianStateSpace("y", psi.Level(1), "poisson", observed=[4])
+        check = psi.statespace.particle_check({}, "y", particles=1000, random_seed=0)
+    # Over a flat log rate the integral is Γ(4)/4!, and Laplace's approximation to that is Stirling's.
+    assert check.evidence_correction == pytest.approx(np.log(24 / (np.sqrt(8 * np.pi) * (4 / np.e) ** 4)), abs=0.01)
