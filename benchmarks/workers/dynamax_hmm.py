@@ -1,4 +1,4 @@
-"""dynamax in double precision, by two routes: the filter differentiated by JAX, and Fisher's identity on its smoother."""
+"""dynamax in double precision, by two routes: JAX's gradient of its filter, and Fisher's identity on its smoother."""
 
 from functools import partial
 from typing import Any

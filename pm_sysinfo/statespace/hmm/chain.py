@@ -34,9 +34,9 @@ class Chain:
             transition = transition[..., layout.rows, :, :] if shuffled else layout.from_calendar(transition, 3)
         return apply(stationary_law, transition[..., 0, :, :])[0] if self.stationary else initial, transition
 
-    def kernel_inputs(self, parameters: list[Any], value: Any) -> list[Any]:
+    def kernel_inputs(self, parameters: list[Any], value: Any, large: bool = False) -> list[Any]:
         """The initial law, the transition, the log emission densities and the flags of the steps that count."""
-        logs, seen = self.emission.log_densities(parameters[2:], self.for_emission(value))
+        logs, seen = self.emission.log_densities(parameters[2:], self.for_emission(value), large)
         if self.by_row:
             layout = replace(self.layout, vector=False)
             logs, seen = layout.to_grid(logs), pt.eq(layout.to_grid(seen[..., None].astype("float64"))[..., 0], 1)

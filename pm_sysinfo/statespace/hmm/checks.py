@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import ancestors
+from pytensor.graph.traversal import walk
+from pytensor.tensor.random.op import RNGConsumerOp
 
 from pm_sysinfo.core.arrays import Shape, Tensor, as_tensor, current_shape, current_value
 from pm_sysinfo.core.checks import broadcasts_to, check_nonnegative, first_index, fits
@@ -90,13 +91,17 @@ def check_shapes(chain: Chain, leading: tuple[Shape, ...], emission: Shape, shap
 
 def check_covariates(graphs: list[Any]) -> None:
     """A NaN in the emission's parameters would spread to the gradient, even from a step without data."""
-    for source in ancestors(graphs):
-        is_table = source.owner is None and isinstance(source.type, pt.TensorType) and source.ndim
-        numbers = current_value(source) if is_table else None
+
+    def parts(x: Any) -> list[Any]:
+        numbers = current_value(x) if isinstance(x.type, pt.TensorType) else None
         if numbers is not None and numbers.size > 1 and np.isnan(numbers).any():
             raise ValueError(
                 "The emission's parameters have gaps. Fill in its covariates, also where data are missing."
             )
+        in_model = x.name and x.owner and isinstance(x.owner.op, RNGConsumerOp)
+        return [] if numbers is not None or x.owner is None or in_model else list(x.owner.inputs)
+
+    list(walk(graphs, parts))
 
 
 def check_data(chain: Chain, data: Any) -> None:

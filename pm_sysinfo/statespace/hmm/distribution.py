@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from pm_sysinfo.core.checks import check_count
 from pm_sysinfo.core.op import apply
 from pm_sysinfo.core.roles import Role, role_of
 from pm_sysinfo.core.rows import fixed_size
+from pm_sysinfo.statespace import results
+from pm_sysinfo.statespace.hmm import posterior
 from pm_sysinfo.statespace.hmm.chain import Chain
 from pm_sysinfo.statespace.hmm.checks import check_covariates, check_data, check_shapes, read_laws
 from pm_sysinfo.statespace.hmm.emission import read_emission, rebuilt
@@ -26,6 +29,7 @@ from pm_sysinfo.statespace.layout import Layout, by_step
 from pm_sysinfo.statespace.observed import observing
 
 MOST_LAGS = 1000
+_LARGE = 2**20  # log densities, from which the allocator hands their memory back after every call
 _valid = CheckAndRaise(ValueError, "A HiddenMarkov cannot be drawn: initial or transition holds no probabilities.")
 
 
@@ -175,7 +179,9 @@ def _default_shape(leading: tuple[Shape, ...], series: int | None, steps: Any, s
 
 @_logprob.register(HiddenMarkovRV)
 def _logp(op: HiddenMarkovRV, values: list[Any], *inputs: Any, **_: Any) -> Any:
-    arguments = op.chain.kernel_inputs(list(inputs[op.default_output + 1 : -2]), values[0])
+    steps = current_shape(values[0])[: None if op.layout.vector else -1]
+    large = prod(length or 1 for length in steps) * op.chain.states > _LARGE
+    arguments = op.chain.kernel_inputs(list(inputs[op.default_output + 1 : -2]), values[0], large)
     return apply(log_likelihood, *arguments, static=(fixed_size(op.chain.states),))[0]
 
 
@@ -196,3 +202,9 @@ def _role(op: HiddenMarkovRV, usual: Role) -> Role:
         return usual
     caveat = f"{{name}} is conditional on its first {order} value(s): compare only with models that are too."
     return replace(usual, caveat=caveat)
+
+
+results.smoothed.register(HiddenMarkovRV, posterior.smooth_states)
+results.filtered.register(HiddenMarkovRV, posterior.filter_states)
+results.left_out.register(HiddenMarkovRV, posterior.leave_out)
+results.forecasted.register(HiddenMarkovRV, posterior.forecast)

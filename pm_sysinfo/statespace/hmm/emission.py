@@ -6,12 +6,16 @@ Values here are (..., time, series), with NaN in a gap. The emission's batch axe
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import collect_default_updates
-from pytensor.graph import Constant, ancestors
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import Constant, FunctionGraph, ancestors
+from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.type import RandomType
@@ -86,13 +90,21 @@ class Emission:
         steps = pt.arange(value.shape[-2])
         return seen, filled, [filled[..., pt.maximum(steps - lag - 1, 0), :] for lag in range(self.order)]
 
-    def log_densities(self, parameters: list[Any], value: Any) -> tuple[Any, Any]:
-        """Shaped (..., time, state), and a flag (..., time) for the steps where they count."""
+    def log_densities(self, parameters: list[Any], value: Any, large: bool) -> tuple[Any, Any]:
+        """Shaped (..., time, state), and a flag (..., time) for the steps where they count.
+
+        If they are ``large``, the gradient works out its terms again: that is quicker than fresh memory to keep them.
+        """
         seen, filled, lags = self.read(value)
         filled = self._against_states(filled.astype(self.draw.dtype) if self.discrete else filled)
-        # Derived on placeholders, since `pm.logp` may clone the graph that it is given.
         x = filled.type()
-        return rebuilt([pm.logp(self.draw, x)], {x: filled, **self._arguments(parameters, lags)})[0], seen
+        arguments = {x: filled, **self._arguments(parameters, lags)}
+        density = pm.logp(self.draw, x)  # On placeholders, since it may clone the graph that it is given.
+        if large:
+            graph = FunctionGraph(list(arguments), [density], copy_inputs=False)
+            dfs_rewriter(local_check_parameter_to_ninf_switch).rewrite(graph)
+            density = OpFromGraph(graph.inputs, graph.outputs, inline=False, on_unused_input="ignore")(*arguments)
+        return rebuilt([density], arguments)[0], seen
 
     def simulate(self, parameters: list[Any], path: Any, states: int, known: Any) -> tuple[Any, dict[Any, Any]]:
         """Values for a ``path`` (..., time) among so many ``states``, and the updates of their random generators.
@@ -131,7 +143,8 @@ class Emission:
         """Draw for every state, and keep the path's."""
         every = change_dist_size(distribution, (*path.shape, states))
         every = every if self.multivariate else every[..., None]
-        return pt.take_along_axis(every, path[..., None, None], axis=-2)[..., 0, :]
+        # Indexing would take far longer to compile.
+        return pt.switch(pt.eq(path[..., None], np.arange(states))[..., None], every, 0).sum(-2)
 
 
 def read_emission(emission: Any, order: int, shape: Shape) -> tuple[Emission, list[Any]]:

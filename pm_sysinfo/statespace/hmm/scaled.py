@@ -89,15 +89,17 @@ def _forward(work: Rows, weights: Rows, transition: Array, start: int, tape: tup
     (densities, factors), matrix = tape, row(work, 3)
     states, steps, value = transition.shape[1], len(factors), 0.0
     for t in range(steps):
+        factors[t] = 1.0
+    for t in range(steps):
+        if t == 0 or len(transition) > 1:
+            _read_moves(matrix, transition, start + t, leaky)
         current = row(weights, t)
-        mass, factors[t] = _weigh(current, work, at(densities, t * states)), 1.0
+        mass = _weigh(current, work, at(densities, t * states))
         if mass < _RESCALE or t == steps - 1:
             if mass < _LEAST_SUM:
                 return np.nan
             value, factors[t] = value + math.log(mass), 1 / mass
             scale(current, 1 / mass, current, 1)
-        if t == 0 or len(transition) > 1:
-            _read_moves(matrix, transition, start + t, leaky)
         combine(work, current, matrix)
     return value
 
@@ -120,23 +122,22 @@ def _backward(
     turned, pairs = row(matrix, width(work)), row(matrix, 2 * width(work))
     transpose(turned, matrix)
     for t in range(len(factors) - 1, -1, -1):
-        if last and t == len(factors) - 1:
-            for k in range(states):
-                later[k] = 1.0
-        else:
-            add_outer(pairs, 1.0, row(weights, t), weighted)
-            if varying:
-                write(at(transition_bar, start + t), 1.0, pairs, states, states)
-                clear(pairs, states)
-                _read_moves(matrix, transition, start + t, leaky)
-                transpose(turned, matrix)
-            combine(later, weighted, turned)
+        if varying:
+            _read_moves(matrix, transition, start + t, leaky)
+            transpose(turned, matrix)
+        current, probabilities = row(weights, t), at(logs_bar, start + t)
+        combine(later, weighted, turned)
+        for k in range(states if last and t == len(factors) - 1 else 0):
+            later[k] = 1.0
+        add_outer(pairs, 1.0, current, weighted)
         _weigh(weighted, later, at(densities, t * states))
         if factors[t] != 1.0:
             scale(weighted, factors[t], weighted, 1)
-        current, probabilities = row(weights, t), at(logs_bar, start + t)
         for k in range(size(work) if size(work) <= 2 else states):
             probabilities[k] = later[k] * current[k]
+        if varying:
+            write(at(transition_bar, start + t), 1.0, pairs, states, states)
+            clear(pairs, states)
 
 
 @inlined

@@ -10,7 +10,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from scipy import stats
 
 import pm_sysinfo as psi
-from models.hamilton import build, gnp
+from models.hamilton import build
 from pm_sysinfo.core.arrays import UNCOMPILED
 from tests.statespace.hmm.paths import Paths
 
@@ -83,6 +83,15 @@ def test_any_emission_with_gaps(family):
     assert np.isfinite(draws(model)).all() and draws(model).shape == Y.shape
 
 
+def test_covariates_may_have_gaps_that_are_filled_in():
+    with pm.Model() as model:
+        mean = pm.Normal("m", shape=2) + pt.nan_to_num(pt.as_tensor(Y))[:, None]
+        with pytest.raises(ValueError, match="parameters have gaps"):
+            psi.HiddenMarkov("y", START, MOVES, pm.Normal.dist(mean + Y[:, None]), observed=Y)
+        psi.HiddenMarkov("y", START, MOVES, pm.Normal.dist(mean), observed=Y)
+    assert_allclose(logp(model, m=MEANS), exact(normal(0 * Y)))
+
+
 def test_multivariate_rows():
     cov, means = np.array([[[1, 0.5], [0.5, 2]], np.eye(2)]), np.array([[0, 1], [3, 2]])
     y = np.c_[Y, Y**0.5]
@@ -145,7 +154,6 @@ def test_hamiltons_likelihood():
     }
     model = cloudpickle.loads(cloudpickle.dumps(build()))
     assert_allclose(logp(model, **point), -181.26339, atol=1e-5)
-    assert len(gnp()) == 135
 
 
 def test_lags_condition_on_each_units_first_values():
@@ -155,6 +163,14 @@ def test_lags_condition_on_each_units_first_values():
     logs = normal(y, MEANS + X + phi * np.roll(y, 1)[:, None] + 0.1 * np.roll(y, 2)[:, None])
     t = np.arange(7)[:, None]
     assert_allclose(logp(model), [exact(logs * (t >= 2)), exact(logs * ((t >= 3) & (t < 5)))])
+
+    dated = pd.Series(y, pd.RangeIndex(2001, 2008))
+    model = model_of(lambda a: pm.Normal.dist(MEANS + X + phi * a), {"a": dated, "b": dated[2:]}, order=1)
+    logs = normal(y, MEANS + X + phi * np.roll(y, 1)[:, None])
+    assert_allclose(logp(model), [exact(logs * (t >= 1)), exact((logs * (t >= 3))[2:])])
+    drawn = draws(model)
+    assert_array_equal(drawn[1, :3], [np.nan, np.nan, y[2]])
+    assert np.isfinite(drawn[:, 3:]).all() and (drawn[:, 3:] != y[3:]).all()
 
 
 def test_draws_feed_back_as_lags():
@@ -182,12 +198,21 @@ def test_an_unobserved_chain():
         assert_array_equal(model.initial_point()["y"], np.full(5, 3.0))
 
 
-def test_invalid_parameters_have_no_density():
+@pytest.mark.parametrize("large", [0, 10**6])
+def test_the_gradient_and_invalid_parameters(large, monkeypatch):
+    monkeypatch.setattr("pm_sysinfo.statespace.hmm.distribution._LARGE", large)
     with pm.Model() as model:
         p, sd = pm.Flat("p"), pm.Flat("sd")
-        psi.HiddenMarkov("y", "stationary", [[1 - p, p], [p, 1 - p]], pm.Normal.dist(MEANS, sd), observed=Y)
-    function = model.compile_logp(mode="FAST_COMPILE")
-    assert [function({"p": p, "sd": sd}) for p, sd in [(-0.1, 1), (0, 1), (0.1, -1)]] == [-np.inf] * 3
+        psi.HiddenMarkov("y", "stationary", [[1 - p, p], [2 * p, 1 - 2 * p]], pm.Normal.dist(MEANS, sd), observed=Y)
+
+    def oracle(p, sd):
+        return exact(stats.norm.logpdf(Y[:, None], MEANS, sd), [2 / 3, 1 / 3], [[1 - p, p], [2 * p, 1 - 2 * p]])
+
+    function = model.compile_fn([model.logp(), model.dlogp()], mode="FAST_COMPILE")
+    (value, gradient), at = function({"p": 0.1, "sd": 2.0}), np.array([0.1, 2])
+    assert_allclose(value, oracle(*at))
+    assert_allclose(gradient, [(oracle(*at + h) - oracle(*at - h)) / 2e-6 for h in 1e-6 * np.eye(2)], rtol=1e-6)
+    assert [function({"p": p, "sd": sd})[0] for p, sd in [(-0.1, 1), (0, 1), (0.1, -1)]] == [-np.inf] * 3
 
 
 LONG = pd.concat({"b": pd.Series(Y), "a": pd.Series(Y)})
