@@ -10,7 +10,6 @@ from typing import Any, Literal
 import pymc as pm
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.multivariate import CARRV, ICARRV
-from pymc.distributions.transforms import ChainedTransform, Ordered
 from pymc.pytensorf import expand_inner_graph
 from pytensor.graph import Op
 from pytensor.graph.traversal import walk
@@ -59,8 +58,6 @@ def roles(model: pm.Model) -> dict[Any, Role]:
     found = {}
     for variable in model.basic_RVs:
         role = Role("data" if variable in model.observed_RVs else "prior")
-        if _is_ordered(model.rvs_to_transforms.get(variable)):
-            role = replace(role, caveat="The prior of {name} is cut to ordered values and not scaled back to one.")
         # Distributions inside it count too, such as the flat start of a random walk.
         others = named - {variable}
         for part in walk([variable], lambda v, others=others: None if v in others else expand_inner_graph(v)):
@@ -71,9 +68,3 @@ def roles(model: pm.Model) -> dict[Any, Role]:
         found[potential] = role = role_of_potential(potential.owner and potential.owner.op, potential, model)
         found |= {variable: Role("prior") for variable in model.free_RVs if variable.name in role.covers}
     return found
-
-
-def _is_ordered(transform: Any) -> bool:
-    if isinstance(transform, ChainedTransform):
-        return any(map(_is_ordered, transform.transform_list))
-    return isinstance(transform, Ordered)

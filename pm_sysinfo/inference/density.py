@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.logprob.transforms import CircularTransform
@@ -18,6 +19,7 @@ from pytensor.graph import graph_replace
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.roles import roles
+from pm_sysinfo.inference.priors import Mass, kept_mass
 from pm_sysinfo.manifolds.posterior import Posterior
 from pm_sysinfo.manifolds.recentring import Charts, fit_charts, in_charts, needs_centre
 
@@ -46,7 +48,11 @@ def density_of(model: pm.Model | None, charts: Charts) -> "Density":
             "Use psi.fit, or run pm.fit on psi.recenter(model)."
         )
     shapes = tuple(value.shape for value in model.initial_point(random_seed=0).values())
-    return _cached(model, tuple(charts.items()), (*model.basic_RVs, *model.potentials, *model.deterministics), shapes)
+    density = _cached(
+        model, tuple(charts.items()), (*model.basic_RVs, *model.potentials, *model.deterministics), shapes
+    )
+    density.prior_mass = kept_mass(model)  # It may depend on the data.
+    return density
 
 
 def density_around(model: pm.Model | None, idata: xr.DataTree) -> "Density":
@@ -98,12 +104,17 @@ def _may_wrap(transform: Any) -> bool:
 
 
 class Density:
-    """log p(θ, y) in the samplers' unconstrained coordinates, with every constant and Jacobian."""
+    """log p(θ, y) in the samplers' unconstrained coordinates, with every constant and Jacobian.
+
+    A prior that its transform cuts is divided by the ``prior_mass`` that is left, where that is known.
+    """
+
+    prior_mass = Mass()
 
     def __init__(self, source: pm.Model, charts: Charts) -> None:
         self.source, self.charts, self.roles = source, charts, roles(source)
         self.model = model = in_charts(source, charts) if charts else source
-        start = model.initial_point(random_seed=0)
+        start, self._beta = model.initial_point(random_seed=0), pytensor.shared(np.array(1.0), name="beta")
         self.blocks: Blocks = tuple((value.name, start[value.name].shape) for value in model.value_vars)
         self.size = sum(prod(shape) for _, shape in self.blocks)
         if doubtful := [v.name for v in model.free_RVs if _may_wrap(model.rvs_to_transforms[v])]:
@@ -130,7 +141,9 @@ class Density:
     def _log_density(self) -> _Compiled:
         terms = [_tensor(term).sum() for term in self.model.logp(list(self.roles), sum=False)]
         data = [term for term, role in zip(terms, self.roles.values(), strict=True) if role.kind != "prior"]
-        total, likelihood = rewrite_pregrad([pt.add(0.0, *terms), pt.add(0.0, 0.0, *data)])
+        priors = [term for term, role in zip(terms, self.roles.values(), strict=True) if role.kind == "prior"]
+        prior, likelihood = rewrite_pregrad([pt.add(0.0, 0.0, *priors), pt.add(0.0, 0.0, *data)])
+        total = prior + self._beta * likelihood
         if rvs_in_graph(total):
             raise ValueError("The model's log density is itself random, as with pm.Simulator or pm.Minibatch.")
         try:
@@ -145,10 +158,12 @@ class Density:
         """Compile everything now, so that a model that cannot be handled says so before it is sampled."""
         _ = self._log_density, self._contract
 
-    def evaluate(self, points: Array) -> tuple[Array, Array, Array]:
-        """The log density, its part that is log likelihood, and its gradient, for each row. NaN is −inf."""
+    def evaluate(self, points: Array, beta: float = 1.0) -> tuple[Array, Array, Array]:
+        """For each row: log prior + beta log likelihood, with NaN as −inf; the log likelihood; and the gradient."""
+        self._beta.container.storage[0][()] = beta
         (packed,) = self._log_density.map(points)
-        return np.where(np.isnan(packed[:, 0]), -np.inf, packed[:, 0]), packed[:, 1], packed[:, 2:]
+        value = packed[:, 0] - np.nan_to_num(self.prior_mass.value)
+        return np.where(np.isnan(value), -np.inf, value), packed[:, 1], packed[:, 2:]
 
     def value(self, points: Array) -> Array:
         return self.evaluate(points)[0]
