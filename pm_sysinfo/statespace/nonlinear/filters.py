@@ -76,14 +76,16 @@ class Filter:
         self._check(np.where(wanted, terms, 0.0))
         return gaussian.draw_path(*moments, wanted, rng.normal(size=moments[0].shape))[0]
 
-    def simulate(self, rng: np.random.Generator, arrays: Any, known: Array) -> tuple[Array, Array]:
-        """States and observations from the true model. The states ``known`` (..., steps, m) are kept where not NaN."""
+    def simulate(self, rng: np.random.Generator, arrays: Any, known: Array, observe: bool) -> tuple[Array, Array]:
+        """States and observations from the true model. The states ``known`` (..., steps, m) are kept where not NaN.
+
+        Unless asked to ``observe``, it does not draw from a ``.dist()``.
+        """
         shapes = np.empty((known.shape[-2], self.functions.series))
         seeds = rng.integers(2**32, size=_batch(arrays, known))
         states, y = simulate(*self._inputs(arrays, shapes)[:-1], seeds, self.functions.is_gaussian, known)
-        if not self.functions.is_gaussian:
-            inputs = arrays[1][..., : known.shape[-2], :]
-            y = self.functions.draw(rng, states, inputs, arrays[0][..., None, :])
+        if observe and not self.functions.is_gaussian:
+            y = self.functions.draw(rng, states, arrays[1], arrays[0][..., None, :])
         return states, y
 
     def particle_estimates(self, rng: np.random.Generator, arrays: Any, y: Array, particles: int, runs: int) -> Array:

@@ -173,12 +173,16 @@ class Functions:
             draws = vectorize_graph(self.observation, dict(zip(singles, many, strict=True)))
             return pm.compile(many, draws, mode=UNCOMPILED, on_unused_input="ignore")
 
-        def one(*values: Any) -> Any:
-            draw = graph_replace(self.observation, dict(zip(singles, values, strict=True)), strict=False)
-            return draw, collect_default_updates([draw])
+        # PyMC's composite distributions cannot be vectorised, so they take a compiled loop.
+        rngs = [v for v in ancestors([self.observation]) if v.owner is None and isinstance(v.type, RandomType)]
 
-        draws, updates = pytensor.scan(one, sequences=many)
-        return pm.compile(many, draws, updates=updates, on_unused_input="ignore")
+        def one(*values: Any) -> list[Any]:
+            draw = graph_replace(self.observation, dict(zip(singles + rngs, values, strict=True)), strict=False)
+            updates = collect_default_updates([draw], must_be_shared=False)
+            return [draw, *(updates[rng] for rng in values[len(singles) :])]
+
+        draws, *_ = pytensor.scan(one, sequences=many, outputs_info=[None, *rngs], return_updates=False)
+        return pytensor.function(many, draws, on_unused_input="ignore")
 
     def draw(self, rng: np.random.Generator, states: Array, inputs: Array, theta: Array) -> Array:
         """From the ``.dist()``, one observation (..., series) for each state (..., states). NaN gives NaN."""

@@ -2,7 +2,8 @@
 
 A pass has a ``depth``, the log of the smallest density that it keeps relative to the peak, and a ``fineness``, its
 spacing in widths of the integrand. Passes get deeper and finer until the differences between two of them in
-log p(y[t] | earlier y), summed without their signs, are under a third of the tolerance. The finer one is the answer.
+log p(y[t] | earlier y), summed without their signs, are under a third of the tolerance, and stay under it
+all with a bound for any corners added. The finer pass is the answer.
 """
 
 import math
@@ -28,6 +29,7 @@ from pm_sysinfo.statespace.nonlinear.lattice import (
     Scratch,
     Square,
     assess,
+    corner_error,
     count,
     settle,
     spread,
@@ -37,7 +39,7 @@ from pm_sysinfo.statespace.nonlinear.machine import DENSITY, Model, is_gap, is_v
 
 MOST_ON_AXIS, MOST_IN_STEP, MOST_IN_ALL = 2**16, 2**19, 2**24
 MOST_WORK = 5e7  # Terms in a step's sums, on average.
-DEEPEST = 600.0
+DEEPEST, FINEST = 600.0, 0.01
 
 
 @routine
@@ -100,7 +102,10 @@ def _lay_out(box: Rows, bounds: Rows, m: int) -> bool:
 def _sweep(
     model: Model, nodes: Array, boxes: Array, terms: Array, depth: float, fineness: float
 ) -> tuple[float, Array]:
-    """One pass. Gives the log likelihood, or NaN if the limits are passed, and the nodes, which may have moved."""
+    """One pass. Gives the log likelihood, and the nodes, which may have moved.
+
+    The first is −inf for invalid parameters, NaN past the limits, and +inf if another pass may do better.
+    """
     memory, s = allocate(model)
     bounds, trial, m = row(s.small, 4), row(s.small, 5), s.m
     for k in range(COLUMNS):  # The first step's only source.
@@ -125,7 +130,9 @@ def _sweep(
             work += spread(s, box, row(at(nodes, 0), sources), start - sources)
             peak = weigh(s, box, at(nodes, start), site)
             if not math.isfinite(peak):
-                return (-math.inf if peak < 0 else math.nan), nodes
+                # The states that can give this observation may lie between the nodes, or beyond them.
+                terms[t] = -math.inf
+                return (-math.inf if math.isnan(peak) else math.inf), nodes
             found, resolved = assess(s, box, at(nodes, start), site, peak - depth, depth), True
             for axis in range(m):
                 resolved &= found[axis] <= fineness**2
@@ -180,7 +187,7 @@ def solve(model: Model, steps: int, tolerance: float) -> tuple[float, Array, Arr
     """The log likelihood of the first ``steps``, its terms, and the boxes and nodes.
 
     It is NaN if no grid within the limits meets the tolerance. It is −inf if a covariance is not positive definite,
-    or if no node of the last pass can give some observation.
+    or the observation's parameters are invalid.
     """
     terms, before, boxes = np.zeros(steps), np.zeros(steps), np.zeros((steps, BOX))
     nodes = np.empty((min(128 * steps + 1, MOST_IN_ALL), COLUMNS))
@@ -188,18 +195,22 @@ def solve(model: Model, steps: int, tolerance: float) -> tuple[float, Array, Arr
         return -math.inf, terms, boxes, nodes
     # The trapezoid rule misses a Gaussian's integral by 2 exp(−2π² / fineness²).
     least = depth = math.log(100 * len(model[4]) * (steps + 1) / min(tolerance, 0.1))
-    fineness, value = math.pi * math.sqrt(2 / depth), math.nan
-    for _ in range(16):
-        compared = math.isfinite(value)
+    fineness = math.pi * math.sqrt(2 / depth)
+    finer = False  # than the pass before
+    while depth <= DEEPEST and fineness > FINEST:
         terms, before = before, terms
         value, nodes = _sweep(model, nodes, boxes, terms, depth, fineness)
-        difference = 0.0
+        if not value > -math.inf:
+            return value, terms, boxes, nodes
+        difference, needed = 0.0, least + (min(_surprise(terms, model[7]), 400.0) if value < math.inf else 0.0)
         for t in range(steps):
             difference += abs(terms[t] - before[t])
-        if math.isnan(value) or (compared and value > -math.inf and difference <= tolerance / 3):
-            return value, terms, boxes, nodes
-        surprise = _surprise(terms, model[7]) if value > -math.inf else 0.0
-        fineness, depth = fineness / 1.35, max(1.15 * depth + 2, least + min(surprise, 400.0))
-        if depth > DEEPEST:
-            break
-    return (value if value == -math.inf else math.nan), terms, boxes, nodes
+        if finer and difference <= tolerance / 3 and depth >= needed - 1:
+            for t in range(steps):
+                difference += corner_error(at(boxes, t), at(nodes, int(boxes[t, START])), len(model[4]))
+            if difference <= tolerance:
+                return value, terms, boxes, nodes
+        # A pass that is too shallow overstates the surprise, so go deeper by stages, and finer only at the last.
+        finer = needed <= 3 * depth
+        fineness, depth = fineness / (1.35 if finer else 1), max(1.15 * depth + 2, min(needed, 3 * depth))
+    return math.nan, terms, boxes, nodes

@@ -18,7 +18,8 @@ from pm_sysinfo.core.rows import WIDEST, Rows, fma, like, load, plain, row, size
 from pm_sysinfo.statespace.nonlinear.machine import DENSITY, MOVE, Site, is_gap, run
 
 # A node's columns: its filtered mass; its predicted density in z, times (2π)^(m/2); the mean of the next z from it,
-# on both axes; how far from that mean it spreads, or −1; and the log density of the observation.
+# on both axes; how far from that mean it spreads, or −1; and the log density of the observation. What
+# has not been evaluated is +inf.
 MASS, PREDICTED, CENTRE, REACH, LIKELIHOOD, COLUMNS = 0, 1, 2, 4, 5, 6
 # A box's columns: for both axes its corner, spacing, exp(−spacing²) and number of nodes; the row of its first node;
 # and the origin and the matrix L that turn z into x.
@@ -97,26 +98,36 @@ def spread(s: Scratch, box: Rows, sources: Rows, number: int) -> float:
 
 @hot
 def weigh(s: Scratch, box: Rows, nodes: Rows, site: Site) -> float:
-    """Give each node its log filtered density, up to a constant, in place of its mass. Returns the greatest."""
-    plane, peak, gap, result = plane_of(s, box), -math.inf, is_gap(site.y), row(s.small, 1)
+    """Give each node its log filtered density, up to a constant, in place of its mass.
+
+    Returns the greatest; NaN if the likelihood is NaN at every node, as it is for invalid parameters.
+    """
+    plane, peak, gap, result = plane_of(s, box), math.nan, is_gap(site.y), row(s.small, 1)
     for j in range(int(box[COUNT + 1])):
         for i in range(size(plane)):
             node = row(nodes, j * size(plane) + i)
-            node[PREDICTED], node[MASS], node[LIKELIHOOD], node[CENTRE] = plane[j, i], -math.inf, math.nan, math.nan
+            node[PREDICTED], node[MASS] = plane[j, i], -math.inf
+            node[LIKELIHOOD] = node[CENTRE] = node[CENTRE + 1] = math.inf
             if plane[j, i] > 1e-290:
                 place(s.small, box, i, j)
                 result[0] = 0.0
                 if not gap:
                     run(site, DENSITY, s.small, s.small, result)
-                if result[0] > -math.inf:
-                    node[LIKELIHOOD], node[MASS] = result[0], result[0] + math.log(plane[j, i])
-                    peak = max(peak, node[MASS])
+                node[LIKELIHOOD] = result[0]
+                if not math.isnan(result[0]):
+                    node[MASS] = result[0] + math.log(plane[j, i])
+                    peak = peak if peak > node[MASS] else node[MASS]
     return peak
 
 
 @inlined
 def _known(value: float) -> float:
     return value if value < math.inf else 0.0
+
+
+@inlined
+def _bend(nodes: Rows, k: int, stride: int, column: int) -> float:
+    return abs(nodes[k - stride, column] + nodes[k + stride, column] - 2 * nodes[k, column])
 
 
 @hot
@@ -133,11 +144,8 @@ def assess(s: Scratch, box: Rows, nodes: Rows, site: Site, floor: float, depth: 
     for j in range(tall):
         for i in range(wide):
             k = j * wide + i
-            twice, across, down = 2 * nodes[k, LIKELIHOOD], 0.0, 0.0
-            if 0 < i < wide - 1:
-                across = _known(abs(nodes[k - 1, LIKELIHOOD] + nodes[k + 1, LIKELIHOOD] - twice))
-            if 0 < j < tall - 1:
-                down = _known(abs(nodes[k - wide, LIKELIHOOD] + nodes[k + wide, LIKELIHOOD] - twice))
+            across = _known(_bend(nodes, k, 1, LIKELIHOOD)) if 0 < i < wide - 1 else 0.0
+            down = _known(_bend(nodes, k, wide, LIKELIHOOD)) if 0 < j < tall - 1 else 0.0
             share = min((nodes[k, MASS] + 0.5 * (across + down) - floor) / depth, 1.0)
             if share > 0:
                 place(s.small, box, i, j)
@@ -174,6 +182,37 @@ def settle(box: Rows, nodes: Rows, peak: float, depth: float, bounds: Rows) -> f
     for k in range(count(box)):
         nodes[k, MASS] /= total
     return total
+
+
+@inlined
+def _exists(value: float) -> bool:
+    return value > -math.inf
+
+
+@hot
+def corner_error(box: Rows, nodes: Rows, m: int) -> float:
+    """A bound on the relative error from edges, jumps and corners in the likelihood and the transition.
+
+    There the trapezoid rule converges slowly and erratically, so that two passes may agree by chance. A corner shows
+    as a second difference that is far above those two nodes away.
+    """
+    wide, error = int(box[COUNT]), 0.0
+    for j in range(int(box[COUNT + 1])):
+        for i in range(wide):
+            k = j * wide + i
+            for axis in range(m if nodes[k, MASS] > 1e-15 else 0):
+                index, stride = (j, wide) if axis else (i, 1)
+                room = min(index, box[COUNT + axis] - 1 - index)
+                for column in (LIKELIHOOD, CENTRE, CENTRE + 1):
+                    if room >= 1 and not (_exists(nodes[k - stride, column]) and _exists(nodes[k + stride, column])):
+                        error += nodes[k, MASS] * _exists(nodes[k, column])
+                    elif room >= 3:
+                        near = _bend(nodes, k - 2 * stride, stride, column) + _bend(
+                            nodes, k + 2 * stride, stride, column
+                        )
+                        excess = _known(_bend(nodes, k, stride, column) - 2 * near)
+                        error += nodes[k, MASS] * min(max(excess / 4, 0.0), 1.0)
+    return error
 
 
 @hot

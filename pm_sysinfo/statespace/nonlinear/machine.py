@@ -60,6 +60,23 @@ _INTRINSICS = {"Abs": "fabs", "RoundHalfToEven": "rint", "RoundHalfAwayFromZero"
     name: name.lower() for name in ("Sqrt", "Floor", "Ceil", "Trunc", "Maximum", "Minimum")
 }
 _C_LIBRARY = r"a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|pow|erfc?"
+# The C library's tanh takes three times as long as its exp, which does as well away from zero.
+_TANH = """define internal double @quick_tanh(double %x) nounwind memory(none) {
+  %size = call double @llvm.fabs.f64(double %x)
+  %small = fcmp olt double %size, 0.0625
+  br i1 %small, label %near, label %far
+near:
+  %exact = call double @tanh(double %x)
+  ret double %exact
+far:
+  %twice = fmul double %size, -2.0
+  %e = call double @exp(double %twice)
+  %above = fsub double 1.0, %e
+  %below = fadd double 1.0, %e
+  %ratio = fdiv double %above, %below
+  %signed = call double @llvm.copysign.f64(double %ratio, double %x)
+  ret double %signed
+}"""
 _ENGINES: list[Any] = []  # Compiled graphs hold bare addresses, so the code must stay.
 
 
@@ -86,6 +103,9 @@ def _instructions(node: Node, name: str, arguments: list[str], declared: set[str
         return [test, f"{name} = select i1 {name}c, double 1.0, double 0.0"]
     if kind == "Switch":
         return [f"{name}c = fcmp une {floats[0]}, 0.0", f"{name} = select i1 {name}c, {floats[1]}, {floats[2]}"]
+    if kind == "Tanh":
+        declared |= {_TANH, *(f"declare double @{f}(double) nounwind memory(none)" for f in ("tanh", "exp"))}
+        return [f"{name} = call double @quick_tanh({floats[0]})"]
     function = (getattr(node.op, "nfunc_spec", None) or [""])[0].rpartition(".")[2]
     if kind in _INTRINSICS:
         function = f"llvm.{_INTRINSICS[kind]}.f64"
@@ -154,7 +174,10 @@ class Code(Callback):
         for count, function in set(re.findall(r"@scipy\.(\d)\.(\w+)", self.text)):
             llvm.add_symbol(f"scipy.{count}.{function}", _special(function, int(count)))
         host = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
-        machine = llvm.Target.from_default_triple().create_target_machine(**host, opt=1, jit=True)
+        # Optimising long routines takes many seconds, and they matter little beside a large filter's own algebra.
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            **host, opt=int(self.text.count("\n") < 50_000), jit=True
+        )
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self.text), machine)
         engine.finalize_object()
         # The name says nothing of the contents, so a cached graph is right whichever code bears it now.
@@ -206,9 +229,11 @@ def steps_seen(y: Array) -> int:
 
 @routine
 def is_valid(model: Model) -> bool:
-    """Whether the three covariances are positive semidefinite, and the inputs cover the steps."""
+    """Whether the three covariances are positive semidefinite."""
+    if len(model[2]) != 1 and len(model[2]) != len(model[7]):
+        raise ValueError("The inputs of a NonlinearStateSpace no longer have one row for each step of its data.")
     scratch = np.empty((1, max(len(model[3]), len(model[4])) ** 2))
-    valid = len(model[2]) == 1 or len(model[2]) >= len(model[7])
+    valid = True
     for cov in (model[3], model[4], model[6]):
         valid &= is_covariance(at(cov, 0), len(cov), plain(at(scratch, 0), len(cov)))
     keep_alive(scratch)

@@ -12,7 +12,7 @@ from pm_sysinfo.core.native import hot, inlined
 from pm_sysinfo.core.rows import Rows, fma, lanes, load, row, store, width, zeros
 from pm_sysinfo.statespace.nonlinear.machine import BACK, LINEAR, Site, run
 
-WORK = 8
+WORK = 10
 
 
 @inlined
@@ -101,7 +101,9 @@ def scatter(out: Rows, given: Rows, work: Rows, site: Site, which: int, m: int, 
         copy(row(points, i), given, 1)
         if i < 2 * m:
             add(row(points, i), -distance if i & 1 else distance, row(upper, i >> 1), 1)
+    for i in range(used):  # In a loop of their own the calls overlap, as nothing waits for their results.
         run(site, which, row(points, i), given, row(spread, i))
+    for i in range(used):
         add(out, weight if i < 2 * m else central, row(spread, i), 1)
     for i in range(used):
         add(row(spread, i), -1.0, out, 1)
@@ -111,27 +113,24 @@ def scatter(out: Rows, given: Rows, work: Rows, site: Site, which: int, m: int, 
 
 @hot
 def scatter_back(out: Rows, bar: Rows, given: Rows, work: Rows, site: Site, which: int, m: int, count: int) -> None:
-    upper, upper_bar, points, spread, spread_bar = (
-        work,
-        _block(work, 1),
-        _block(work, 2),
-        _block(work, 4),
-        _block(work, 6),
-    )
+    upper, upper_bar, points, spread = work, _block(work, 1), _block(work, 2), _block(work, 4)
+    spread_bar, points_bar = _block(work, 6), _block(work, 8)
     distance, weight, central = _rule(m)
-    used, point_bar = 2 * m + (central > 0), row(upper_bar, m)
+    used = 2 * m + (central > 0)
     # The deviations sum to zero, so none of the covariance's cotangent goes through the mean.
     product(spread_bar, 2 * weight, spread, False, row(bar, 1), used, count)
     scale(row(spread_bar, 2 * m), math.sqrt(central / weight), row(spread_bar, 2 * m), 1)
-    clear(out, 1)
-    clear(upper_bar, m + 1)
     for i in range(used):
         add(row(spread_bar, i), weight if i < 2 * m else central, bar, 1)
-        run(site, which + BACK, row(points, i), row(spread_bar, i), point_bar)
-        add(out, 1.0, point_bar, 1)
+    for i in range(used):
+        run(site, which + BACK, row(points, i), row(spread_bar, i), row(points_bar, i))
+    clear(out, 1)
+    clear(upper_bar, m)
+    for i in range(used):
+        add(out, 1.0, row(points_bar, i), 1)
         if i < 2 * m:
-            add(row(upper_bar, i >> 1), -distance if i & 1 else distance, point_bar, 1)
-    _factorise_back(row(out, 1), upper_bar, upper, point_bar, m)
+            add(row(upper_bar, i >> 1), -distance if i & 1 else distance, row(points_bar, i), 1)
+    _factorise_back(row(out, 1), upper_bar, upper, row(upper_bar, m), m)
 
 
 @hot

@@ -53,7 +53,7 @@ def entries(name: str, count: int) -> Array:
 
 def call(op: Any, *given: Scalar) -> Scalar:
     """``op`` of these arguments, simplified."""
-    arguments = [a if isinstance(a, Node) else float(a) for a in given]
+    arguments: list[Scalar] = [a if isinstance(a, Node) else float(a) for a in given]
     kind, first, last = type(op).__name__, arguments[0], arguments[-1]
     if kind in _SPELLED_OUT:
         return _SPELLED_OUT[kind](*arguments)

@@ -75,9 +75,8 @@ def _run(node: Any, inputs: list[Any]) -> list[Any]:
     if isinstance(op, OpFromGraph):
         return unroll(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=True)))
     if isinstance(op, CheckAndRaise):
-        failed = -np.inf if kind == "CheckParameterValue" else np.nan
         passed = call(ps.mul, *(_objects(condition).item() for condition in inputs[1:]))
-        return [np.frompyfunc(switch, 3, 1)(passed, _objects(inputs[0]), failed)]
+        return [np.frompyfunc(switch, 3, 1)(passed, _objects(inputs[0]), np.nan)]
     if isinstance(op, Blockwise):
         core, ndim = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
         batch = np.broadcast_shapes(*(x.shape[:ndim] for x in inputs))
@@ -102,7 +101,9 @@ def _is_objects(value: Any) -> bool:
 def _rearrange(node: Any, arrays: list[Array], indices: list[Any]) -> list[Any]:
     moving = [k for k, index in enumerate(indices) if _varies(index)]
     if not moving:
-        return _perform(node, arrays + indices)
+        # Assigning an array of no axes to one entry stores the array itself.
+        unwrap = np.frompyfunc(lambda entry: np.asarray(entry).item(), 1, 1)
+        return list(map(unwrap, _perform(node, arrays + indices)))
     if "Subtensor" not in type(node.op).__name__ or indices[moving[0]].size > 1 or "Inc" in type(node.op).__name__:
         raise unsupported(f"{node.op}, with lengths or several indices that are not constants,")
     # One index that is known only later, as in a table of probabilities: switch among its values.
