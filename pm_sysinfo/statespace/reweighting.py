@@ -177,5 +177,5 @@ def _resample(posterior: xr.Dataset, weights: Array, rng: np.random.Generator) -
     places = np.unravel_index(np.minimum(picks, len(ends) - 1).reshape(shape), shape)
     chain, draw = (xr.Variable(("chain", "draw"), place) for place in places)
     labels = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
-    picked = posterior.drop_vars(labels, errors="ignore").isel(chain=chain, draw=draw, missing_dims="ignore")
+    picked = posterior.as_numpy().drop_vars(labels, errors="ignore").isel(chain=chain, draw=draw, missing_dims="ignore")
     return picked.assign_coords(labels)
