@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -24,22 +25,42 @@ def posterior_of(source: Any, draws: int | None = None, rng: np.random.Generator
     """
     if draws is not None:
         check_count(draws, "draws", 1)
-    if not isinstance(source, xr.DataTree | xr.Dataset):
-        count = draws or _USUAL_DRAWS
+    count = draws or _USUAL_DRAWS
+    if isinstance(source, xr.DataTree):
+        source = (source["posterior"] if "posterior" in source.children else source).to_dataset()
+    if isinstance(source, xr.Dataset) and source.data_vars and not {"chain", "draw", "sample"} & set(source.dims):
+        return source.drop_vars(["chain", "draw"], errors="ignore").expand_dims(chain=[0], draw=np.arange(count))
+    if not isinstance(source, xr.Dataset):
         if isinstance(source, Mapping):
-            point = {name: xr.Variable([f"{name}_{k}" for k in range(np.ndim(x))], x) for name, x in source.items()}
+            point = {name: _labelled(name, value) for name, value in source.items()}
             return xr.Dataset(point).expand_dims(chain=[0], draw=np.arange(count))
         if not hasattr(source, "sample"):
             raise TypeError(f"Expected posterior draws, a fit or a dict of values, not {type(source).__name__}.")
-        source = source.sample(count, random_seed=int(np.random.default_rng(rng).integers(2**31)))
-    if isinstance(source, xr.DataTree):
-        source = (source["posterior"] if "posterior" in source.children else source).to_dataset()
+        return posterior_of(source.sample(count, random_seed=int(np.random.default_rng(rng).integers(2**31))), draws)
     if not {"chain", "draw"} <= set(source.dims):
         raise ValueError("The draws must have a posterior group, or be a group with the dims chain and draw.")
     each = source.sizes["draw"]
     if draws is not None and (wanted := -(-draws // source.sizes["chain"])) < each:
         source = source.isel(draw=np.linspace(0, each - 1, wanted).round().astype(int))
     return source.transpose("chain", "draw", ...)
+
+
+def _labelled(name: str, value: Any) -> xr.DataArray:
+    """One value of a point, with any labels that it has, on dims of its own."""
+    array = xr.DataArray(value)
+    coords = {f"{name}_{k}": array.get_index(dim).to_numpy() for k, dim in enumerate(array.dims) if dim in array.coords}
+    return xr.DataArray(array.to_numpy(), coords, [f"{name}_{k}" for k in range(array.ndim)])
+
+
+def reordering(labels: Any, wanted: Any) -> Array | None:
+    """The place in ``labels`` of each of ``wanted``, if they are the same labels in another order."""
+    if labels is None or wanted is None or len(labels) != len(wanted):
+        return None
+    labels, wanted = (pd.Index(x, tupleize_cols=False) for x in (labels, wanted))
+    if not (labels.is_unique and wanted.is_unique):
+        return None
+    places = labels.get_indexer(wanted)
+    return places if (places >= 0).all() and (np.diff(places) < 0).any() else None
 
 
 def evaluator(graphs: Sequence[Any], model: pm.Model, posterior: xr.Dataset) -> Callable[[slice], list[Array]]:
@@ -49,7 +70,7 @@ def evaluator(graphs: Sequence[Any], model: pm.Model, posterior: xr.Dataset) -> 
     given = {variable: model.rvs_to_values[variable] for variable in model.observed_RVs if variable in used}
     columns = {}
     for variable in (variable for variable in model.free_RVs if variable in used):
-        values = _draws_of(variable, posterior)
+        values = _draws_of(variable, model, posterior)
         single = pt.tensor(dtype=variable.dtype, shape=values.shape[1:])
         given[variable], columns[single] = _typed_like(variable, single), values
     graphs = graph_replace(graphs, given, strict=False) if given else graphs
@@ -78,10 +99,16 @@ def _typed_like(variable: Any, tensor: Any) -> Any:
     return as_xtensor(tensor, variable.type.dims)
 
 
-def _draws_of(variable: Any, posterior: xr.Dataset) -> Array:
+def _draws_of(variable: Any, model: pm.Model, posterior: xr.Dataset) -> Array:
     if variable.name not in posterior:
         raise ValueError(f"The posterior has no draws of {variable.name!r}. Is it from this model?")
-    values = posterior[variable.name].to_numpy().astype(variable.dtype)
+    draws, dims = posterior[variable.name], model.named_vars_to_dims.get(variable.name, ())
+    if set(dims) == set(draws.dims[2:]):
+        draws = draws.transpose("chain", "draw", *dims)
+    for own, dim in zip(draws.dims[2:], dims, strict=False):
+        if (places := reordering(draws.indexes.get(own), model.coords.get(dim))) is not None:
+            draws = draws.isel({own: places})
+    values = draws.to_numpy().astype(variable.dtype)
     if not fits(values.shape[2:], shape := current_shape(pt.as_tensor(variable, allow_xtensor_conversion=True))):
         raise ValueError(f"{variable.name!r} has shape {shape} in the model, but {values.shape[2:]} in the posterior.")
     return values.reshape(-1, *values.shape[2:])

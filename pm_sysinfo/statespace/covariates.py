@@ -19,7 +19,9 @@ from pm_sysinfo.statespace.layout import Layout, by_step
 from pm_sysinfo.statespace.markers import Marker
 from pm_sysinfo.statespace.panels import long_form
 from pm_sysinfo.statespace.system import LinearSystem
-from pm_sysinfo.statespace.timeline import as_times
+from pm_sysinfo.statespace.timeline import are_row_numbers, as_times
+
+_NOT_A_PANEL = "a panel with labels, so the data must be one too. If its keys are columns, give a DataFrame."
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Table:
         """With an entry for each step. ``seen`` is (..., steps): where the data have an observation."""
         if self.index is None or layout.index is None:
             if self.index is not None and self.index.nlevels > 1:
-                raise ValueError(f"{self.name} is a panel with labels, so the data must be one too.")
+                raise ValueError(f"{self.name} is {_NOT_A_PANEL}")
             length = current_shape(self.values)[-2]
             if length == 1 and rows != 1:
                 raise ValueError(f"{self.name} has 1 time step, but the data have {rows}.")
@@ -127,7 +129,7 @@ class Table:
         units = None
         if self.index.nlevels > 1:
             if layout.units is None:
-                raise ValueError(f"{self.name} is a panel with labels, so the data must be one too.")
+                raise ValueError(f"{self.name} is {_NOT_A_PANEL}")
             own = pd.MultiIndex.from_arrays([self.index.get_level_values(0), own])
             slots = np.broadcast_to(slots, (len(layout.units), slots.shape[-1]))
             units = layout.units.repeat(slots.shape[-1])
@@ -139,7 +141,9 @@ class Table:
         wanted = times if units is None else pd.MultiIndex.from_arrays([units, times])
         found = own.get_indexer(wanted).reshape(slots.shape)
         if (lacking := np.atleast_2d((found < 0) & needed).reshape(-1, found.size).any(0)).any():
-            raise ValueError(f"{self.name} has no row for {wanted[lacking.argmax()]}, which is needed.")
+            raise ValueError(
+                f"{self.name} has no row for {wanted[lacking.argmax()]}, which is needed. Its last is {own[-1]}."
+            )
         return np.where(found[..., None] < 0, 0.0, self.values[found]), found < 0
 
 
@@ -158,13 +162,21 @@ class Covariate:
             raise ValueError(
                 f"{own.name} depends on the parameters, so give the future of the pm.Data that it is from."
             )
+        if own.of_state and self.absent is not None and (self.absent & layout.is_past(count)).any():
+            raise ValueError(f"{own.name} must run to the end of the data, gaps included, for a forecast to follow on.")
+        future = future if (long := long_form(future)) is None else long
         table = own if future is None else Table.of(future, f"The future of {own.name}")
+        if future is not None and table.index is not None and table.index.nlevels > 1 and layout.index is not None:
+            units, rows = (table.index.get_level_values(level) for level in (0, 1))
+            if are_row_numbers(rows) and rows.unique().equals(pd.RangeIndex(count)):  # Each unit's go by position.
+                table = replace(table, index=pd.MultiIndex.from_arrays([units, layout.index[-count:][rows]]))
         if future is None and (own.index is None or layout.index is None):
             raise ValueError(f"The forecast needs {count} future values of {own.name!r}: give them as future=.")
         if own.columns is not None and table.columns is not None and (future is not None and np.ndim(future) != 1):
             if lacking := [column for column in own.columns if column not in table.columns]:
                 raise ValueError(f"The future of {own.name} lacks the columns {lacking}.")
             table = replace(table, values=table.values[:, table.columns.get_indexer(own.columns)])
+        later: Array | None
         if table.index is not None and layout.index is not None:
             try:
                 later = table.look_up(layout, np.arange(len(layout.index))[-count:], np.ones(count, bool))[0]
@@ -182,17 +194,27 @@ class Covariate:
         return np.take_along_axis(np.broadcast_to(whole, (*step.shape, whole.shape[-1])), step[..., None], axis=-2)
 
     def future_in(self, future: Mapping[Any, Any]) -> Any:
-        """This table's entry in a forecast's ``future``: under its name, or under those of its columns."""
-        if self.table.name in future:
-            return future[self.table.name]
-        given = {column: future[column] for column in self.names[1:] if column in future}
+        """This table's entry in a forecast's ``future``: under its term's name, its own, or those of its columns."""
+        columns = [] if self.table.columns is None else list(self.table.columns)
+        for name in (self.term, self.table.name, *columns * (len(columns) == 1)):
+            if name in future:
+                return future[name]
+        given = {column: future[column] for column in columns if column in future}
+        if given and all(map(np.isscalar, given.values())):
+            raise ValueError(f"The future of {list(given)} must have a value for each time, not just one number.")
         if any(long_form(values) is not None for values in given.values()):
             return pd.DataFrame({column: long_form(values) for column, values in given.items()})
         return pd.DataFrame(given) if given else None
 
     @property
     def names(self) -> list[Any]:
-        return [self.table.name, *(() if self.table.columns is None else self.table.columns)]
+        columns = () if self.table.columns is None else self.table.columns
+        return [self.term or self.table.name, self.table.name, *columns]
+
+
+def adrift(absent: Array) -> Array:
+    """The steps that follow one whose inputs are ``absent``: nothing is known of their states."""
+    return np.cumsum(absent, -1) > absent
 
 
 type Source = Table | Intervals

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -14,8 +15,11 @@ from pytensor.graph import ancestors
 from pm_sysinfo.core.arrays import Array, current_value
 from pm_sysinfo.core.draws import evaluator, posterior_of
 from pm_sysinfo.core.progress import progress
+from pm_sysinfo.statespace.covariates import Covariate, adrift
 from pm_sysinfo.statespace.future import extend
 from pm_sysinfo.statespace.layout import Layout
+from pm_sysinfo.statespace.markers import marked
+from pm_sysinfo.statespace.observed import unnamed_dim
 from pm_sysinfo.statespace.timeline import timeline
 
 MAX_NUMBERS = 10**9
@@ -54,6 +58,10 @@ class Fitted:
         op, values = variable.owner.op, current_value(model.rvs_to_values[variable])
         if values is None:
             raise ValueError(f"The data of {name!r} are random, as with a minibatch. Build the model on all of them.")
+        layout, rows = op.layout, values.shape[-1 if op.layout.vector else -2]
+        times = layout.steps if layout.steps is not None else layout.index if layout.slots is None else layout.slots.T
+        if times is not None and len(times) != rows:
+            raise ValueError(f"{name!r} was built with {len(times)} times, but now has {rows} rows. Build it again.")
         parameters, data = list(op.dist_params(variable.owner)), op.layout.to_grid(values.astype(float))
         fitted = cls(name, model, posterior_of(idata, draws, rng), op, parameters, op.layout, data, 0, progressbar)
         return fitted if op.layout.index is not None else fitted._dated_by_coords()
@@ -63,7 +71,8 @@ class Fitted:
         """From our names of the variable's axes to the model's, where it has them."""
         ours = (*self.batch_dims, "time", "series")
         theirs = self.model.named_vars_to_dims.get(self.name, ())
-        return {our: their for our, their in zip(ours, theirs, strict=False) if their is not None}
+        pairs = enumerate(zip(ours, theirs, strict=False))
+        return {our: their for axis, (our, their) in pairs if their not in (None, unnamed_dim(self.name, axis))}
 
     @property
     def batch_dims(self) -> tuple[str, ...]:
@@ -86,6 +95,8 @@ class Fitted:
 
     def ahead(self, steps: Any, future: Any = None) -> "Fitted":
         """The same with ``steps`` more gaps at the end, and what is known of each step extended from ``future``."""
+        if self.name in ("states", "components", "signal", "history", "time", "past", "state", "component", "series"):
+            raise ValueError(f"A forecast has its own {self.name!r}. Build the model with another name for the series.")
         layout, count = self.layout.ahead(steps)
         self._check_size(prod(self.data.shape[:-2]) * count)
         parameters = extend(self.parameters, self.model, layout, count, future)
@@ -97,10 +108,7 @@ class Fitted:
         if not self.horizon:
             return
         try:
-            covers = evaluator([graph], self.model, self.posterior)(slice(0, 1))[0].shape[-core] in (
-                1,
-                self.data.shape[-2],
-            )
+            covers = (longer := self._first_draw(graph)).shape[-core] in (1, self.data.shape[-2])
         except (AssertionError, ValueError) as error:
             if "posterior" in str(error):
                 raise
@@ -108,7 +116,23 @@ class Fitted:
         if not covers:
             names = [x.name for x in ancestors([graph], self.model.basic_RVs) if x in self.model.data_vars]
             how = f"Give those of {names} as future=" if names else "Build it from a pm.Data, and give that as future="
+            if not names and (self.layout.steps is not None or self.layout.is_staggered):
+                how += ". With rows out of order, left out or staggered, give each regression's own future instead"
             raise ValueError(f"{name} changes over time, so the forecast needs {self.horizon} future values. {how}.")
+        fitted = self.op.dist_params(self.model[self.name].owner)
+        for old in (old for old, new in zip(fitted, self.parameters, strict=False) if new is graph and old is not new):
+            # The last step of the past leads into the future, and a panel's padding becomes it.
+            past = slice(self.data.shape[-2] - self.horizon - 1)
+            before, after = (x[(..., past) + (slice(None),) * (core - 1)] for x in (self._first_draw(old), longer))
+            changed = ~np.isclose(before, after, rtol=1e-9, atol=1e-12 * np.abs(before).max(initial=0), equal_nan=True)
+            if (changed.any(tuple(range(1 - core, 0))) & ~np.isnan(self.data[..., past, :]).all(-1)).any():
+                raise ValueError(
+                    f"The future would change the past of {name}, as when a pm.Data is standardised by its own mean. "
+                    "Compute such summaries from plain numbers."
+                )
+
+    def _first_draw(self, graph: Any) -> Array:
+        return evaluator([graph], self.model, self.posterior)(slice(0, 1))[0][0]
 
     def check_valid(self, valid: Array) -> None:
         if not valid.all():
@@ -165,9 +189,17 @@ class Fitted:
         there is one. A "series" axis is dropped if the data have none. The data are added as "observed", or for a
         forecast as "history". ``attrs["shown"]`` lists what `plot` draws by default.
         """
+        tables = [] if self.horizon else marked(self.parameters, Covariate, self.model.basic_RVs)
+        lost = [adrift(label.absent) for label, _ in tables if label.table.of_state and label.absent is not None]
+        if self.layout.slots is not None and not self.layout.regular:
+            lost.append(self.layout.slots < 0)  # padding
 
         def kept(*values: Array) -> dict[str, Array]:
-            return {key: self._as_shown(x, dims[key], self.horizon) for key, x in function(*values).items()}
+            made = dict(function(*values))
+            for steps, key in product(lost, made):
+                if dims[key][:1] == ("time",) and steps.any():
+                    made[key] = np.where(steps[(...,) + (None,) * (len(dims[key]) - 1)], np.nan, made[key])
+            return {key: self._as_shown(x, dims[key], self.horizon) for key, x in made.items()}
 
         leading = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
         variables = {
@@ -189,6 +221,9 @@ class Fitted:
         if self.layout.vector and "series" in result.dims:
             result = result.squeeze("series", drop=True)
         names = {our: their for our, their in self._user_dims.items() if our in result.dims}
+        names |= {
+            own: f"{own}_" for own in names.values() if own in result.dims and own not in names
+        }  # such as "state"
         return result.rename(names).assign_attrs(time=names.get(result.attrs["time"], result.attrs["time"]))
 
     def _as_shown(self, array: Array, dims: tuple[str, ...], horizon: int) -> Array:

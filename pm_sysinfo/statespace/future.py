@@ -23,20 +23,28 @@ def extend(parameters: list[Any], model: pm.Model, layout: Layout, count: int, f
     sources = [x for x in ancestors(parameters, model.basic_RVs) if isinstance(x, SharedVariable)]
     shared = {x.name: x for x in sources if x in model.data_vars}
     known = [*dict.fromkeys([name for label, _ in tables for name in label.names] + list(shared))]
-    if future is not None and not isinstance(future, Mapping):
+    by_unit = isinstance(future, Mapping) and layout.units is not None and set(layout.units) <= set(future) - set(known)
+    if future is not None and (by_unit or not isinstance(future, Mapping)):
+        behind = {name for name, x in shared.items() if x in ancestors([x for _, x in tables], model.basic_RVs)}
         if hasattr(future, "columns") and (own := [column for column in future.columns if column in known]):
             future = {column: future[column] for column in own}
-        elif len(known) == 1 or len(tables) == 1:
+        elif len(known) == 1 or (len(tables) == 1 and behind <= set(tables[0][0].names)):
             future = {known[0]: future}
         else:
             raise ValueError(f"future must be a dict that says which of {known} it gives.")
-    future = future or {}
+    future = {
+        model.name_for(name) if name not in known and model.name_for(str(name)) in known else name: values
+        for name, values in (future or {}).items()
+    }
     if unknown := [name for name in future if name not in known]:
         raise ValueError(f"future gives {unknown}, but the series depends only on {known}.")
-    if len(names := [label.table.name for label, _ in tables if label.table.name in future]) > len(set(names)):
-        columns = [label.table.columns for label, _ in tables if label.table.name in future]
-        if any(own is None or len(own) > 1 for own in columns):
-            raise ValueError(f"Several regressions share a name among {names}. Give each its own with name=.")
+    for name in future:
+        pasts = [_past_of(name, label, x) for label, x in tables if name in label.names]
+        if not all(np.array_equal(past, pasts[0]) for past in pasts[1:]):
+            raise ValueError(
+                f"Several regressions share the name {name!r} for different values. "
+                "Give each its own with name=, and give its future under that."
+            )
 
     longer = {
         x: Marker(label, -1)(label.aligned(layout)) for label, x in marked(parameters, Intervals, model.basic_RVs)
@@ -49,6 +57,12 @@ def extend(parameters: list[Any], model: pm.Model, layout: Layout, count: int, f
     used = set(ancestors(rest, model.basic_RVs))
     data = {x: _appended(x, future[name], count) for name, x in shared.items() if name in future and x in used}
     return graph_replace(rest, data, strict=False) if data else rest
+
+
+def _past_of(name: Any, label: Covariate, marker: Any) -> Any:
+    """The values so far that go by this name: one column, or the whole table."""
+    past, columns = current_value(marker.owner.inputs[0]), label.table.columns
+    return past if past is None or columns is None or name not in columns else past[..., columns == name]
 
 
 def _appended(data: Any, future: Any, count: int) -> Any:

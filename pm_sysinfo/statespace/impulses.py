@@ -37,7 +37,9 @@ def impulse_response(
     if not hasattr(fitted.op, "parts"):
         raise ValueError(f"Impulse responses need a linear system, and {name!r} has none.")
     noisy = np.flatnonzero(
-        fitted.map(lambda q: {"": _lower_root(q).any((*range(1, q.ndim - 1),))}, fitted.parameters[2])[""].any(0)
+        fitted.map(lambda q: {"": np.abs(_lower_root(q)).sum((*range(1, q.ndim - 1),))}, fitted.parameters[2])[""].any(
+            0
+        )
     )
     if not len(noisy):
         raise ValueError(f"No state of {name!r} has noise, so there is no shock to respond to.")

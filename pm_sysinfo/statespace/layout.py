@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 
-from pm_sysinfo.core.arrays import Array, Tensor, current_shape, join
+from pm_sysinfo.core.arrays import Array, Tensor, current_shape, is_symbolic, join
 from pm_sysinfo.core.checks import check_count
 from pm_sysinfo.statespace.timeline import MAX_STEPS, as_times, following
 
@@ -42,8 +43,10 @@ class Layout:
     def to_grid(self, value: Tensor) -> Tensor:
         value = value[..., None] if self.vector else value
         if self.steps is not None:
-            return _padded(value)[..., self.rows, :]
-        return self.from_calendar(_padded(value), 2) if self.is_staggered else value
+            return _padded(_held_to(value, len(self.steps), 2))[..., self.rows, :]
+        if self.slots is None or not self.regular:
+            return value
+        return _take(_padded(_held_to(value, self.slots.shape[1], 2)), self.slots, 2)
 
     def from_grid(self, grid: Tensor) -> Tensor:
         value = self.to_calendar(grid) if self.steps is None else grid[..., self.steps, :]
@@ -54,7 +57,7 @@ class Layout:
         if not self.is_staggered:
             return array
         assert self.slots is not None
-        return _take(array, self.slots, core)
+        return _take(_held_to(array, self.slots.shape[1], core), self.slots, core)
 
     def to_calendar(self, grid: Tensor) -> Tensor:
         """(..., unit, step, any) with each unit moved to its own dates, and NaN before them."""
@@ -63,6 +66,13 @@ class Layout:
         assert self.slots is not None
         return _take(_padded(grid), np.maximum(np.arange(self.slots.shape[1]) - self.slots[:, :1], -1), 2)
 
+    def is_past(self, horizon: int) -> Any:
+        """Which of the grid's steps hold a time before the last ``horizon``, among as many as there were then."""
+        if self.slots is None or self.index is None:
+            return True
+        slots = self.slots[:, : self.slots.shape[1] - horizon]
+        return (slots >= 0) & (slots < len(self.index) - horizon)
+
     def ahead(self, steps: Any) -> tuple["Layout", int]:
         """The layout with more times, given as a count or (unless ``regular``) as a list, and their number."""
         if np.ndim(steps) == 0 or self.regular:
@@ -70,6 +80,8 @@ class Layout:
         if self.index is None:
             return self, steps
         later = following(self.index, steps) if np.ndim(steps) == 0 else as_times(pd.Index(steps))
+        if isinstance(later, pd.DatetimeIndex) and (zone := getattr(self.index, "tz", None)):
+            later = later.tz_convert(zone) if later.tz else later.tz_localize(zone)
         index = self.index.append(later).rename(self.index.name)
         if not (len(later) and index.is_monotonic_increasing and index.is_unique and index.dtype != object):
             raise ValueError(f"The times to forecast must be in order, and after the last, {self.index[-1]!r}.")
@@ -85,6 +97,11 @@ def staggered(starts: Array, length: int) -> Array:
     """The slots of units that run from ``starts`` to the end of a calendar."""
     slots = starts[:, None] + np.arange(length)
     return np.where(slots < length, slots, -1)
+
+
+def _held_to(array: Tensor, length: int, core: int) -> Tensor:
+    """Rows are about to be picked by place, which would hide that `pm.set_data` had changed their number."""
+    return pt.specify_shape(array, (..., length, *[None] * (core - 1))) if is_symbolic(array) else array
 
 
 def _padded(value: Tensor) -> Tensor:
@@ -111,6 +128,6 @@ def by_step(array: Tensor, name: str, core: int, rows: int | None, layout: Layou
     if length is None or (length == steps and (layout.steps is None or steps != rows)):
         return layout.from_calendar(array, core)
     if length == rows and (steps == rows or not of_state):
-        return array[(..., layout.rows) + (slice(None),) * (core - 1)]
+        return _held_to(array, rows, core)[(..., layout.rows) + (slice(None),) * (core - 1)]
     counting = "" if steps == rows else f", counting those left out between its {rows} rows"
     raise ValueError(f"{name} has {length} time steps, but the data have {steps}{counting}.")

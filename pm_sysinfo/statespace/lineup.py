@@ -85,7 +85,7 @@ def line_up(system: LinearSystem, values: Tensor, layout: Layout, inputs: Any, *
         raise ValueError("inputs and the system's input_matrix must be given together.")
     if system.input_matrix is None:
         return system.arrays
-    inputs = at_each_step(Table.of(inputs, "inputs"), "")
+    inputs = at_each_step(Table.of(inputs, "inputs"), "inputs")
     given, wanted = current_shape(inputs), current_shape(system.input_matrix)[-1]
     if not fits(given[-1:], (wanted,)):
         raise ValueError(f"inputs must have shape (time, {wanted}), but have {given}.")
@@ -95,10 +95,10 @@ def line_up(system: LinearSystem, values: Tensor, layout: Layout, inputs: Any, *
 
 
 def seen_steps(values: Tensor, layout: Layout) -> Array | None:
-    """The steps that have an observation, if the data are dated and observed."""
+    """The steps that have an observation, or that `pm.set_data` could give one, if the data are dated and observed."""
     if layout.index is None or (numbers := current_value(values)) is None or np.isnan(numbers).all():
         return None
-    return ~np.isnan(layout.to_grid(numbers)).all(-1)
+    return ~np.isnan(layout.to_grid(np.zeros(numbers.shape) if is_symbolic(values) else numbers)).all(-1)
 
 
 def _by_step(term: LinearSystem, rows: int | None, layout: Layout) -> LinearSystem:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.gaps import with_gaps
@@ -19,7 +20,7 @@ def long_form(data: Any) -> Frame | None:
     if isinstance(data, pd.Series | pd.DataFrame):
         return _checked(data) if isinstance(data.index, pd.MultiIndex) else None
     if isinstance(data, list | tuple) and all(
-        isinstance(x, pd.Series | pd.DataFrame | np.ndarray | list) for x in data
+        isinstance(x, pd.Series | pd.DataFrame | xr.DataArray | np.ndarray | list) for x in data
     ):
         if len({len(x) for x in data}) < 2 and all(isinstance(x, np.ndarray | list) for x in data):
             return None
@@ -39,12 +40,15 @@ def long_form(data: Any) -> Frame | None:
 
 
 def _frame(values: Any) -> Frame:
+    if isinstance(values, xr.DataArray):
+        return values.to_pandas()
     return pd.Series(values) if np.ndim(values) == 1 else pd.DataFrame(values)
 
 
 def _checked(data: Frame) -> Frame:
-    first = data.index.get_level_values(0)
-    if data.index.nlevels != 2 or first.dtype.kind in "mM" or isinstance(first, pd.PeriodIndex) or are_years(first):
+    first, last = (data.index.get_level_values(level) for level in (0, -1))
+    dated = pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex
+    if data.index.nlevels != 2 or isinstance(first, dated) or (are_years(first) and not isinstance(last, dated)):
         raise ValueError(
             f"A panel's index is (unit, time), but this one holds labels such as {data.index[0]!r}. If the time comes "
             "first use .swaplevel(); if these are the parts of one date, join them with pd.to_datetime; and if the "

@@ -74,7 +74,7 @@ def split_paths(
         *shares.values(),
         *graphs,
         cores=(*CORE_AXES, 1, *[2] * len(shares), *cores),
-        dims=DIMS | {fitted.name: DIMS["signal"]},
+        dims={fitted.name: DIMS["signal"]} | DIMS,
         coords={"state": names, "component": list(own)},
         **{"shown": shown} | attrs,
     )
@@ -89,10 +89,9 @@ def _reach(loadings: Array, undetermined: Array) -> Array:
 def _absent(fitted: Fitted, term: str, graphs: list[Any]) -> Any:
     """NaN at the steps for which this term's regressors were not given, and 0 at the others."""
     for label, _ in marked(graphs, Covariate, fitted.model.basic_RVs):
-        if label.term == term and label.absent is not None:
-            absent = np.pad(label.absent, [(0, 0)] * (label.absent.ndim - 1) + [(0, fitted.horizon)])
-            if fitted.horizon and fitted.layout.slots is not None:
-                absent = absent & (fitted.layout.slots < len(fitted.layout.index) - fitted.horizon)  # type: ignore[arg-type]
+        if label.term == term and not label.table.of_state and label.absent is not None:
+            absent = label.absent & fitted.layout.is_past(fitted.horizon)
+            absent = np.pad(absent, [(0, 0)] * (absent.ndim - 1) + [(0, fitted.horizon)])
             return np.where(absent, np.nan, 0.0)[..., None]
     return 0.0
 

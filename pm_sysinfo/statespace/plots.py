@@ -63,6 +63,8 @@ def _positions(result: xr.Dataset, dim: str) -> Any:
 
 
 def _draw(axis: Any, result: xr.Dataset, key: str, time: str) -> None:
+    if "at" in result.coords:  # Leave out the padding after a unit's own times.
+        result = result.isel({result["at"].dims[0]: result["at"].notnull().to_numpy()})
     x, draws = _positions(result, time), result[key].transpose(..., time).to_numpy().astype(float)
     draws = draws.reshape(-1, len(x))
     if key == "mean" and "sd" in result:  # The states' own spread, not just that of their means.

@@ -3,9 +3,12 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pymc as pm
 
 from pm_sysinfo.core.arrays import Tensor, as_tensor, backend, current_shape
 from pm_sysinfo.core.checks import check_finite, check_nonnegative, fits
+from pm_sysinfo.core.draws import reordering
 from pm_sysinfo.statespace.covariates import Table, deferred
 from pm_sysinfo.statespace.system import LinearSystem
 
@@ -28,11 +31,11 @@ def Regression(
     k = table.preview.shape[-1]
     labels = [table.name] * (k == 1) or None if table.columns is None else list(table.columns)
     if coefficients is not None:
-        coefficients = _for_each(coefficients, "coefficients", k)
+        coefficients = _for_each(coefficients, "coefficients", k, table.columns)
         initial = (coefficients, 0)
     variance = 0.0
     if sigma is not None:
-        sigma = _for_each(sigma, "sigma", k)
+        sigma = _for_each(sigma, "sigma", k, table.columns)
         check_nonnegative(sigma, "Regression's sigma")
         variance = (sigma * abs(sigma))[..., None] * np.eye(k) if sigma.ndim > 1 else sigma * abs(sigma)
 
@@ -50,9 +53,19 @@ def Regression(
     return deferred(table, with_parameters if coefficients is not None and sigma is None else with_states)
 
 
-def _for_each(value: Any, what: str, k: int) -> Tensor:
-    """(..., k). A number stands for every regressor."""
+def _last_labels(value: Any) -> Any:
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return value.axes[-1]
+    model = pm.Model.get_context(error_if_none=False)
+    dims = model and model.named_vars_to_dims.get(getattr(value, "name", None))
+    return model.coords.get(dims[-1]) if dims else None
+
+
+def _for_each(value: Any, what: str, k: int, columns: pd.Index | None) -> Tensor:
+    """(..., k). A number stands for every regressor, and values that are labelled by the columns go by label."""
+    places = reordering(_last_labels(value), columns)
     value = as_tensor(value, f"Regression's {what}")
+    value = value if places is None else value[..., places]
     check_finite(value, f"Regression's {what}")
     value = value * np.ones(k) if value.ndim == 0 else value
     if not fits(shape := current_shape(value)[-1:], (k,)):

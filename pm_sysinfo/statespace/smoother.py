@@ -8,9 +8,10 @@ import pandas as pd
 
 from pm_sysinfo.core.arrays import Array, current_value
 from pm_sysinfo.core.rows import fixed_size
+from pm_sysinfo.statespace.covariates import Table, adrift
 from pm_sysinfo.statespace.filtering import kalman_filter
 from pm_sysinfo.statespace.kalman import smoother
-from pm_sysinfo.statespace.lineup import SINGULAR, line_up, needs_even_steps
+from pm_sysinfo.statespace.lineup import SINGULAR, line_up, needs_even_steps, seen_steps
 from pm_sysinfo.statespace.observed import read_series
 from pm_sysinfo.statespace.system import LinearSystem
 
@@ -47,6 +48,10 @@ def kalman_smoother(system: LinearSystem, y: Any, *, inputs: Any = None, times: 
         filtered[unknown] = mean[unknown] = np.nan
         cov[unknown[..., :, None] | unknown[..., None, :]] = np.nan
         np.einsum("...ii->...i", cov)[unknown] = np.inf
+    table = None if inputs is None else Table.of(inputs, "inputs")
+    if table and table.index is not None and layout.index is not None:
+        absent: Any = table.aligned(layout, None, seen_steps(values, layout)).absent
+        filtered, mean = (np.where(adrift(absent)[..., None], np.nan, x) for x in (filtered, mean))
     filtered, mean = layout.to_calendar(filtered), layout.to_calendar(mean)
     cov = layout.to_calendar(cov.reshape(*cov.shape[:-2], -1)).reshape(cov.shape)
     index = layout.index if layout.regular or layout.slots is None else None

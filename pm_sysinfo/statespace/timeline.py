@@ -50,8 +50,10 @@ def timeline(index: pd.Index, regular: bool = True) -> Timeline:
             raise ValueError(f"With its gaps the series has {steps[-1] + 1:,} steps; the limit is {MAX_STEPS:,}.")
         left_out = labels(np.delete(np.arange(steps[-1] + 1), steps))
         return Timeline(steps[ranks], times.append(left_out).sort_values().rename(index.name))
-    if isinstance(times, pd.DatetimeIndex) and _frequency(times):  # such as business hours
-        return Timeline(ranks, times)
+    if regular and isinstance(times, pd.DatetimeIndex) and (freq := _frequency(times)):  # such as first Fridays
+        whole = pd.date_range(times[0], times[-1], freq=freq, name=index.name)  # pandas infers some despite gaps.
+        if ((steps := whole.get_indexer(index)) >= 0).all():
+            return Timeline(steps, whole)
     _check_meaning(index, np.arange(len(index)) if not regular and times.equals(pd.RangeIndex(len(times))) else None)
     if not regular:
         return Timeline(ranks, times)
@@ -139,7 +141,14 @@ def _calendar_clocks(times: pd.DatetimeIndex) -> Iterator[Clock]:
     day = min(wall.day - 1 - wall.days_in_month, wall.day - 1, key=np.ptp)
     months, shift = days.astype("datetime64[M]").astype(int), min(int(day.max()), 27)
     if np.ptp(day) <= 3 and np.diff(months).min() > 0:
-        first = np.datetime64(int(shift < 0), "M")
+        first, edge = np.datetime64(int(shift < 0), "M"), np.timedelta64(-int(shift < 0), "D")
+
+        def working(k: Array) -> Array:
+            """Each month's first or last business day."""
+            return np.busday_offset(first + k + edge, 0, "backward" if shift < 0 else "forward")
+
+        if np.ptp(day) and (working(months) == days).all():
+            yield Clock(months, lambda k: on(working(k)), _common_step(months))
         yield Clock(months, lambda k: on(first + k + np.timedelta64(shift, "D")), _common_step(months))
     if (hours == hours[0]).all():
         if np.is_busday(days).all() and intervals.min() == 1 and len(days) > 5:

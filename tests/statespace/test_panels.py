@@ -138,3 +138,58 @@ def test_parameters_are_not_matched_to_units_by_a_guess():
             psi.StateSpace("y", system(np.ones(3)), observed=pd.concat(UNITS))
         with pytest.raises(ValueError, match="only one has 'south'"):
             psi.StateSpace("y", system(), observed=UNITS, dims=("region", None))
+
+
+def test_a_dict_in_another_order_than_the_coords_needs_dims():
+    with pm.Model(coords={"region": sorted(UNITS)}), pytest.raises(ValueError, match="order of their coords"):
+        psi.StateSpace("y", system(pm.HalfNormal("sigma", dims="region")), observed=UNITS)
+
+
+@pytest.mark.parametrize("dims", ["state", ("state", None)])
+def test_dims_may_name_just_the_units_and_call_them_states(dims):
+    with pm.Model(coords={"state": list(UNITS)}):
+        psi.StateSpace("y", system(), observed=UNITS, dims=dims)
+        assert psi.smooth({}, "y", draws=1).states.dims[2:] == ("state", "time", "state_")
+
+
+def test_units_may_be_data_arrays_or_be_numbered_like_years():
+    arrays = {unit: series.to_xarray() for unit, series in UNITS.items()}
+    for panel in (arrays, pd.concat(UNITS.values(), keys=[1001, 1002, 1003])):
+        assert_allclose(kalman_smoother(system(), panel).smoothed_mean, kalman_smoother(system(), UNITS).smoothed_mean)
+
+
+def test_nothing_is_made_up_after_a_units_inputs_end():
+    driven = psi.LinearSystem(1, 1, 1, 1, (0, 1), input_matrix=1)
+    inputs = {unit: series.asfreq("MS").fillna(0) for unit, series in UNITS.items()}
+    with pm.Model():
+        psi.StateSpace("y", driven, observed=UNITS, inputs=inputs)
+        drawn = psi.smooth({}, "y", draws=1).states[0, 0]
+        with pytest.raises(ValueError, match="must run to the end of the data"):
+            psi.forecast({}, "y", 1, future=[1.0])
+    for states in (drawn, kalman_smoother(driven, UNITS, inputs=inputs).smoothed_mean):
+        assert [list(np.flatnonzero(np.isfinite(x))[[0, -1]]) for x in np.asarray(states)] == [
+            [0, 19],
+            [5, 19],
+            [2, 11],
+        ]
+
+
+def test_every_spelling_of_a_panels_future():
+    values, later = RNG.normal(size=(3, 2)), pd.date_range("2021-09-01", periods=2, freq="MS")
+    dated = {unit: pd.Series(row, later) for unit, row in zip(UNITS, values, strict=True)}
+    arrays = {unit: series.to_numpy() for unit, series in reversed(dated.items())}
+    with pm.Model():
+        psi.StateSpace("y", system() + psi.Regression(pd.concat(UNITS).to_frame("x"), 1), observed=UNITS)
+        for future in (dated, arrays, {"x": arrays}, {"regression": pd.concat(dated)}, {"x": values[..., None]}):
+            assert_allclose(psi.forecast({}, "y", 2, future=future, draws=1).components[0, 0, :, :, 1], values)
+
+
+def test_units_with_their_own_times_in_a_time_zone():
+    times = pd.to_datetime(["2024-01-03", "2024-01-04", "2024-03-20"]).tz_localize("US/Eastern")
+    visits = {"a": pd.Series([1.0, 2, 3], times), "b": pd.Series([1.0], times[1:2])}
+    with pm.Model():
+        psi.StateSpace("y", psi.ContinuousSystem(-0.1, 1, 1, 1, "stationary", time_unit="1D"), observed=visits)
+        past, future = psi.smooth({}, "y", draws=2), psi.forecast({}, "y", ["2024-04-01"], draws=2)
+    assert (past.signal[0, 0].isnull() == past["at"].isnull()).all()
+    assert future.get_index("time")[0] == pd.Timestamp("2024-04-01", tz="US/Eastern")
+    assert [len(axis.lines[1].get_xdata()) for axis in psi.statespace.plot(future).axes] == [3, 1]

@@ -12,6 +12,7 @@ from statsmodels.tsa.statespace.structural import UnobservedComponents
 from statsmodels.tsa.vector_ar.var_model import VARProcess
 
 import pm_sysinfo as psi
+from pm_sysinfo.core.arrays import UNCOMPILED
 from pm_sysinfo.statespace import filter_states, impulse_response, kalman_smoother, leave_one_out, plot
 from tests.statespace import dense
 from tests.statespace.test_timeline import INDEXES, LEFT_OUT, N, Y
@@ -223,3 +224,91 @@ def test_a_plot_draws_the_median_after_the_history():
     (axis,) = plot(result).axes
     assert_allclose(axis.lines[0].get_ydata(), result.y.median(("chain", "draw")))
     assert_allclose(axis.lines[1].get_ydata(), Y)
+
+
+def test_smoothing_with_many_more_series_than_states():
+    rng = np.random.default_rng(0)
+    system = psi.LinearSystem(0.5, rng.normal(size=300), 1, rng.uniform(1, 2, 300), "stationary")
+    y = rng.normal(size=(4, 300))
+    exact, result = kalman_smoother(system, y), psi.smooth({}, "y", model_of(system, y), draws=500, random_seed=0)
+    within(result.states[..., 0], exact.smoothed_mean[:, 0], np.sqrt(exact.smoothed_cov[:, 0, 0]))
+
+
+def test_labelled_coefficients_and_draws_go_by_label():
+    table, beta = pd.DataFrame({"b": X, "a": X**2}), pd.Series({"a": 1.0, "b": 3.0})
+    with pm.Model(coords={"k": ["a", "b"]}) as model:
+        psi.StateSpace("y", BASE + psi.Regression(table, pm.Normal("beta", dims="k")), observed=Y)
+    point = xr.Dataset({"beta": beta[::-1].rename_axis("k")})
+    cases = [({"beta": [1, 3]}, model), ({"beta": beta[::-1]}, model), (point, model)]
+    cases += [(point.expand_dims(chain=1, draw=2), model), ({}, model_of(BASE + psi.Regression(table, beta)))]
+    for draws, own in cases:
+        assert_allclose(psi.smooth(draws, "y", own, draws=1).components[0, 0, :, 1], X**2 + 3 * X)
+
+
+def test_coords_in_another_order_than_the_data_are_refused():
+    table = pd.DataFrame({"b": X, "a": Y}, MONTHS)
+    with pm.Model(coords={"month": MONTHS, "k": ["a", "b"]}):
+        with pytest.raises(ValueError, match="coords of 'month' are in another order"):
+            psi.StateSpace("y", BASE, observed=table.a[::-1], dims="month")
+        with pytest.raises(ValueError, match="coords of 'k' are in another order"):
+            psi.StateSpace("y", psi.LinearSystem(1, [1, 1], 1, 1, (0, 1)), observed=table, dims=("month", "k"))
+
+
+def test_regressors_that_only_share_a_name_do_not_share_a_future():
+    x = pd.Series(X, name="x")
+    model = model_of(BASE + psi.Regression(x, 1, name="line") + psi.Regression(x**2, 1, name="curve"))
+    with pytest.raises(ValueError, match="share the name 'x'"):
+        forecast(model, 1, {"x": [3.0]})
+    assert_allclose(forecast(model, 1, {"line": [3.0], "curve": [9.0]}).components[0, 0, 0, 1:], [3, 9])
+    model = model_of(BASE + psi.Regression(x, 1) + psi.Regression(x, 2))
+    assert_allclose(forecast(model, 1, {"x": [3.0]}).components[0, 0, 0, 1:], [3, 6])
+
+
+def test_a_future_may_neither_be_unclear_nor_change_the_past():
+    def centred():
+        x = pm.Data("x", X)
+        return BASE + psi.Regression(x - x.mean(), 1)
+
+    with pytest.raises(ValueError, match="would change the past"):
+        forecast(model_of(centred), 1, {"x": [10.0]})
+    with pytest.raises(ValueError, match="says which of"):
+        forecast(model_of(centred), 1, [10.0])
+
+
+def test_a_nested_model_takes_short_names():
+    with pm.Model(), pm.Model("shop") as model:
+        psi.StateSpace("y", BASE + psi.Regression(pm.Data("x", X), 2), observed=Y)
+    assert forecast(model, 1, {"x": [3.0]}).components[0, 0, 0, 1] == 6
+
+
+def test_new_data_must_fit_the_times():
+    with pm.Model() as model:
+        psi.StateSpace("y", BASE, observed=pm.Data("data", Y), times=MONTHS[::-1])
+        pm.set_data({"data": np.r_[Y, Y]})
+    with pytest.raises(ValueError, match="built with 30 times, but now has 60 rows"):
+        psi.smooth({}, "y", model)
+    with pytest.raises(AssertionError, match="SpecifyShape"):
+        model.logp().eval(mode=UNCOMPILED)
+
+
+def test_a_forecast_does_not_overwrite_its_own_variables():
+    with pm.Model() as model:
+        psi.StateSpace("states", BASE, observed=Y)
+    assert psi.smooth({}, "states", model, draws=1).states.dims[2:] == ("time", "state")
+    with pytest.raises(ValueError, match="another name"):
+        psi.forecast({}, "states", 1, model)
+
+
+@pytest.mark.parametrize("freq", ["BMS", "BME", "WOM-1FRI"])
+def test_working_days_of_the_month_keep_their_gaps_and_go_on(freq):
+    times = pd.date_range("2021-04-01", periods=30, freq=freq)
+    result = forecast(model_of(BASE, pd.Series(Y, times)[:21].drop(times[[3, 7]])), 9)
+    assert list(result.get_index("past").append(result.get_index("time"))) == list(times)
+
+
+def test_regressors_must_cover_gaps_that_new_data_could_fill():
+    with pm.Model():
+        data = pm.Data("data", Y)
+        pm.set_data({"data": np.r_[np.nan, Y[1:]]})
+        with pytest.raises(ValueError, match="no row for 2021-01-01"):
+            psi.StateSpace("y", BASE + psi.Regression(pd.Series(X, MONTHS)[1:]), observed=data, times=MONTHS)
