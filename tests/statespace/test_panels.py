@@ -6,6 +6,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 from pymc.pytensorf import rewrite_pregrad
 
@@ -193,3 +194,9 @@ def test_units_with_their_own_times_in_a_time_zone():
     assert (past.signal[0, 0].isnull() == past["at"].isnull()).all()
     assert future.get_index("time")[0] == pd.Timestamp("2024-04-01", tz="US/Eastern")
     assert [len(axis.lines[1].get_xdata()) for axis in psi.statespace.plot(future).axes] == [3, 1]
+
+
+def test_a_data_array_of_units_brings_its_dates():
+    y = RNG.normal(size=(2, 20, 1))
+    backwards = xr.DataArray(y, {"month": MONTHS}, ("unit", "month", "series"))[:, ::-1]
+    assert_allclose(kalman_smoother(system(), backwards).loglik, kalman_smoother(system(), y).loglik)
