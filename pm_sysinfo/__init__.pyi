@@ -8,6 +8,7 @@ from .fisher import jeffreys_prior as jeffreys_prior
 from .inference import compare_inference as compare_inference
 from .inference import fit as fit
 from .inference import free_energy as free_energy
+from .inference import importance_sample as importance_sample
 from .inference import log_evidence as log_evidence
 from .kl import KLLikelihood as KLLikelihood
 from .kl import MarkovKLLikelihood as MarkovKLLikelihood

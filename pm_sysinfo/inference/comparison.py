@@ -1,7 +1,9 @@
 """`compare_inference`: how many nats each variational fit loses against the posterior."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +14,12 @@ import pymc as pm
 import xarray as xr
 
 from pm_sysinfo.core.progress import progress
-from pm_sysinfo.inference.density import check_model, density_around, density_of
+from pm_sysinfo.inference.advice import MOST_UNASKED, Trials
+from pm_sysinfo.inference.density import Density, check_model, density_around, density_of
+from pm_sysinfo.inference.energy import measure
 from pm_sysinfo.inference.evidence import Evidence, evaluate_draws, log_normaliser, why_no_evidence
 from pm_sysinfo.inference.marginals import Entries, Marginals
-from pm_sysinfo.inference.variational import FAMILIES, MOST_FULLRANK, Fit, as_fit, fit_density
+from pm_sysinfo.inference.variational import Fit, as_fit, fit_density
 from pm_sysinfo.inference.verdict import Judgement, Reference, Row, judge
 from pm_sysinfo.manifolds.posterior import Posterior
 from pm_sysinfo.manifolds.recentring import charts_of, needs_centre, recenter
@@ -37,6 +41,12 @@ class Comparison:
         "not converged", "family too small" or "unreliable".
     explanations
         Each verdict in plain words.
+    advice
+        One sentence for each on what to do next. Any fit that it names has been tried.
+    gaps
+        For each finite gap, the ``nats`` (and their ``se``) that each free variable carries: the sum of the KL
+        divergences of its unconstrained entries' own marginals. The last row, "(dependence)", is the rest of
+        ``kl_gap``. It is negative where correlated entries count one error several times.
     log_evidence
         Its value is NaN if a prior is improper. The gaps are still right, as the constant cancels.
     """
@@ -48,19 +58,24 @@ class Comparison:
     fits: dict[str, Fit]
     model: pm.Model
     marginals: Marginals = field(repr=False)
+    advice: dict[str, str] = field(default_factory=dict)
+    gaps: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        verdicts = (f"{label}: {self.table.verdict[label]}. {text}" for label, text in self.explanations.items())
-        table = self.table.to_string(float_format=lambda x: f"{x:.3f}" if abs(x) < 1e7 else f"{x:.2e}")
-        return "\n".join([table, "", str(self.log_evidence), *verdicts])
+        from pm_sysinfo.inference.tables import as_text
 
-    def plot(self, most: int = 12) -> "Figure":
-        """The MCMC and variational marginals overlaid, for the ``most`` entries that the fits get worst."""
-        from matplotlib import pyplot
+        return as_text(self)
 
-        from pm_sysinfo.inference.plots import draw_marginals
+    def _repr_html_(self) -> str:
+        from pm_sysinfo.inference.tables import as_html
 
-        return draw_marginals(pyplot.figure(), self.marginals, most)
+        return as_html(self)
+
+    def plot(self, most: int = 12, *, kind: str = "marginals") -> "Figure":
+        """One of the page's pictures: "ladder", "gaps", or the ``most`` worst "marginals", "pairs" or "traces"."""
+        from pm_sysinfo.inference.plots import plot
+
+        return plot(self, kind, most)
 
     def to_html(self, path: str | PathLike[str], *, title: str = "Variational against MCMC") -> Path:
         """Write a page that needs no other file and no network."""
@@ -92,8 +107,9 @@ def compare_inference(
     Parameters
     ----------
     fits
-        Results of `psi.fit` or `pm.fit` by label. By default a mean-field and a full-rank fit are made; the
-        second is left out above 1,000 parameters. One that fails is reported as unreliable.
+        By label: results of `psi.fit` or of `pm.fit` with ADVI, or objects with the methods
+        ``sample(draws, random_seed)`` and ``log_density(values)``. By default a mean-field and a full-rank fit are
+        made; the second is left out above 200 parameters. One that fails is reported as unreliable.
     idata
         MCMC draws from this model, to use instead of running NUTS.
     """
@@ -113,16 +129,26 @@ def compare_inference(
         evidence = log_normaliser(density, draws, idata, rng)
         foldings = {name: chart.folding for name, chart in density.charts.items()}
         entries = Entries(posterior, [variable.name for variable in model.free_RVs], foldings)
-    usual = [family for family in FAMILIES if family != "fullrank" or density.size <= MOST_FULLRANK]
-    made, judgements = {}, {}
-    for label in usual if fits is None else given:
-        try:
+    usual = [family for family in ("meanfield", "fullrank") if density.size <= MOST_UNASKED[family]]
+    labels, made, measured, judgements = usual if fits is None else list(given), {}, {}, {}
+
+    @cache
+    def reference_for(own: Density) -> Reference:
+        its = draws if own is density else evaluate_draws(own, idata)
+        return Reference(own, its, entries, evidence, Trials(own, np.median(its.points, axis=(0, 1)), rng))
+
+    # All are measured before any is judged, so that advice can name one of them without fitting it again.
+    for label in labels:
+        with _noting_failure(judgements, label):
             made[label], own = given.get(label) or (fit_density(density, label, rng, progressbar), density)
-            with progress(f"Judging {label}", progressbar) as report:
-                reference = Reference(own, draws if own is density else evaluate_draws(own, idata), entries, evidence)
-                judgements[label] = judge(made[label], reference, rng, report)
-        except Exception as error:  # The draws are worth more than one fit.
-            judgements[label] = Judgement(Row(), f"It failed: {error}")
+            with progress(f"Measuring {label}", progressbar) as report:
+                measured[label] = measure(own, made[label].distribution, rng, report), reference_for(own)
+            if fits is None:
+                reference_for(own).trials.found[label, False] = measured[label][0][0]
+    for label in measured:
+        with _noting_failure(judgements, label), progress(f"Judging {label}", progressbar) as report:
+            judgements[label] = judge(made[label], *measured[label], rng, report)
+    judgements = {label: judgements[label] for label in labels}
 
     if improper := why_no_evidence(model):
         reason = f"{improper} {evidence.reason}".strip()
@@ -136,4 +162,15 @@ def compare_inference(
         made,
         model,
         Marginals(entries.labels, entries.mcmc, shown),
+        {label: j.advice for label, j in judgements.items()},
+        {label: j.gaps for label, j in judgements.items() if j.gaps is not None},
     )
+
+
+@contextmanager
+def _noting_failure(judgements: dict[str, Judgement], label: str) -> Iterator[None]:
+    """The MCMC draws are worth more than one fit."""
+    try:
+        yield
+    except Exception as error:
+        judgements[label] = Judgement(Row(), f"It failed: {error}", "Use MCMC, or mend that fault and compare again.")

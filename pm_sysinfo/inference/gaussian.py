@@ -1,11 +1,21 @@
 """Gaussians on the unconstrained parameters: the variational families, and the bridge's proposal."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import scipy.linalg
 
 from pm_sysinfo.core.arrays import Array
+
+
+class Distribution(Protocol):
+    """A normalised density on the unconstrained parameters, whose points are rows."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent draws and their log densities."""
+
+    def log_density(self, points: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -36,13 +46,15 @@ class Gaussian:
         z = rng.standard_normal((count, len(self.mean)))
         return self.place(z), self._log_density_of(z)
 
-    def log_density(self, points: Array) -> Array:
+    def standardise(self, points: Array) -> Array:
+        """The inverse of `place`."""
         centred = points - self.mean
         if self.is_diagonal:
-            return self._log_density_of(centred / self.scale)
-        return self._log_density_of(
-            scipy.linalg.solve_triangular(self.scale, centred.T, lower=True, check_finite=False).T
-        )
+            return centred / self.scale
+        return scipy.linalg.solve_triangular(self.scale, centred.T, lower=True, check_finite=False).T
+
+    def log_density(self, points: Array) -> Array:
+        return self._log_density_of(self.standardise(points))
 
     def _log_density_of(self, z: Array) -> Array:
         return (len(self.mean) - np.einsum("ij,ij->i", z, z)) / 2 - self.entropy

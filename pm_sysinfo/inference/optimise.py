@@ -1,45 +1,49 @@
-"""The best Gaussian for a log density, by L-BFGS on a fixed set of draws.
+"""The best Gaussian or t for a log density, by L-BFGS on a fixed set of draws.
 
 Fixed draws make the ELBO a smooth, deterministic function. Its optimum overfits them, so the search is
 repeated on four times as many fresh draws until that gains next to nothing.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.optimize
+import scipy.special
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.inference.gaussian import Gaussian
-
-# From points, a row each, to their log densities and gradients.
-type Target = Callable[[Array], tuple[Array, Array]]
+from pm_sysinfo.inference.objective import Nodes, Problem, StudentProblem, Target
+from pm_sysinfo.inference.student import Student
 
 # The last round's gain, in nats, is about five times what the result still lacks.
 _ENOUGH, _ENOUGH_PER_PARAMETER = 0.03, 5e-4
 _FIRST_DRAWS, _LEAST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 32, 500, 40_000, 2**25
 _MOST_ITERATIONS = 3000
-# The search runs in the current fit's own units, and takes new ones when its scales move by this log factor.
-_RESCALE = 1.5
+# Where a scale is exp(x), any t's ELBO is strictly −inf, through tails that no draw reaches. This much is left out.
+_IGNORED_TAIL = 1e-7
 
 
 class Optimum(NamedTuple):
-    gaussian: Gaussian
+    distribution: Any  # of the start's type
     converged: bool
 
 
-def maximise_elbo(target: Target, start: Gaussian, rng: np.random.Generator, report: Callable[[str], None]) -> Optimum:
-    """Improve ``start`` within its family: diagonal or dense."""
-    size = len(start.mean)
+def maximise_elbo(
+    target: Target, start: Gaussian | Student, rng: np.random.Generator, report: Callable[[str], None]
+) -> Optimum:
+    """Improve ``start`` within its family: diagonal, dense or t."""
+    is_student, core = isinstance(start, Student), start.core if isinstance(start, Student) else start
+    size = len(core.mean)
     enough = max(_ENOUGH, _ENOUGH_PER_PARAMETER * size)
     # A dense scale needs more antithetic pairs than dimensions, or the ELBO has no maximum.
-    count = _FIRST_DRAWS if start.is_diagonal else max(_FIRST_DRAWS, 4 * size)
+    count = (_FIRST_DRAWS if core.is_diagonal else max(_FIRST_DRAWS, 4 * size)) * (4 if is_student else 1)
     current, first = start, True
     while True:
         report(f"optimising on {count:,} draws")
-        current, gain, finished = _optimise(target, current, _balanced_normals(count, size, rng), tight=first)
+        nodes = _balanced_normals(count, size, rng, far=is_student)
+        current, gain, finished = _optimise(target, current, nodes, tight=first and not is_student)
         if finished and not first and count >= _LEAST_DRAWS and gain < enough:
             return Optimum(current, True)
         # Draws that still land where the density is zero mean a wall: more of them only press on it harder.
@@ -52,92 +56,59 @@ def maximise_elbo(target: Target, start: Gaussian, rng: np.random.Generator, rep
 
 def rough_start(target: Target, point: Array, rng: np.random.Generator) -> Gaussian:
     """A cheap diagonal fit, starting from one point."""
-    z = _balanced_normals(8, len(point), rng)
-    return _optimise(target, Gaussian(point, np.full(len(point), 0.1)), z, tight=True)[0]
+    nodes = _balanced_normals(8, len(point), rng)
+    gaussian: Gaussian = _optimise(target, Gaussian(point, np.full(len(point), 0.1)), nodes, tight=True)[0]
+    return gaussian
 
 
-def _balanced_normals(count: int, size: int, rng: np.random.Generator) -> Array:
-    """Normal draws with exact first and second moments, so that a Gaussian target is fitted exactly."""
-    half = rng.standard_normal((count // 2, size))
-    if len(half) >= 2 * size:
-        root = np.linalg.cholesky(half.T @ half / len(half))
-        half = scipy.linalg.solve_triangular(root, half.T, lower=True).T
+def _balanced_normals(count: int, size: int, rng: np.random.Generator, far: bool = False) -> Nodes:
+    """Normal draws with exact first and second moments, so that a Gaussian target is fitted exactly.
+
+    With ``far``, their lengths are stratified and reach well into the tail, which sets a t's degrees of freedom.
+    """
+    pairs, z = count // 2, np.empty((count, size))
+    half, weights = rng.standard_normal(out=z[:pairs]), np.full(pairs, 1 / pairs)
+    if far:
+        edges = np.linspace(_IGNORED_TAIL ** (1 / 3), 1, pairs + 1) ** 3
+        weights, squares = np.diff(edges), scipy.special.chdtri(size, (edges[1:] + edges[:-1]) / 2)
+        half *= (np.sqrt(squares) / np.linalg.norm(half, axis=1))[:, None]
+    if pairs >= 2 * size:
+        root = np.linalg.cholesky((half.T * weights) @ half)
+        half[:] = scipy.linalg.solve_triangular(root, half.T, lower=True, check_finite=False).T
     else:
-        half /= np.sqrt((half**2).mean(0))
-    return np.concatenate([half, -half])
+        half /= np.sqrt(np.einsum("i,ij,ij->j", weights, half, half))
+    np.negative(half, out=z[pairs:])
+    return Nodes(z, np.tile(weights / 2, 2))
 
 
-def _optimise(target: Target, start: Gaussian, z: Array, tight: bool) -> tuple[Gaussian, float, bool]:
-    """The optimum for the draws ``z``, its gain over ``start``, and whether the search ended by itself."""
-    current, gain = start, 0.0
+def _optimise(target: Target, start: Any, nodes: Nodes, tight: bool) -> tuple[Any, float, bool]:
+    """The optimum for these draws, its gain over ``start``, and whether the search ended by itself."""
+    kind = StudentProblem if isinstance(start, Student) else Problem
+    problem, gain = kind(target, start, nodes), 0.0
     for _ in range(20):
-        if np.isfinite(target(current.place(z))[0]).all():
+        if problem.is_finite:
             break
-        current, gain = Gaussian(current.mean, current.scale / 3), np.inf
+        problem, gain = kind(target, problem.narrower(), nodes), np.inf
     else:
         raise ValueError("The log density is not finite around the starting point. Check it with model.debug().")
 
     # A long narrow ridge shows only in small gradients, so the first, cheap round follows those.
     options = {"maxcor": 30, "gtol": 1e-5 if tight else 2e-3, "ftol": 1e-11 if tight else 1e-6}
     iterations = 0
-    while iterations < _MOST_ITERATIONS:
-        problem = _Problem(target, current, z)
+    while True:
         result = scipy.optimize.minimize(
             problem.loss,
             np.zeros(problem.length),
             jac=True,
             method="L-BFGS-B",
+            bounds=problem.bounds(),
             callback=problem.stop_if_rescaled,
             options=options | {"maxiter": _MOST_ITERATIONS - iterations},
         )
-        current, gain = problem.gaussian(problem.best), gain - problem.least
+        current, gain = problem.member(problem.best), gain - problem.least
         iterations += max(result.nit, 10)
         # L-BFGS also stops when its memory has gone stale, so only a restart that gains little is the end.
-        if result.status != 1 and (-problem.least < 1e-3 or (result.status == 0 and -problem.least < 1)):
-            return current, gain, True
-    return current, gain, False
-
-
-class _Problem:
-    """The change in −ELBO from ``base``, over (shift, log scales, strictly lower triangle) in base's units."""
-
-    def __init__(self, target: Target, base: Gaussian, z: Array) -> None:
-        self.target, self.base, self.z, self.size = target, base, z, len(base.mean)
-        self.lower = np.tril_indices(0 if base.is_diagonal else self.size, -1)
-        self.length = 2 * self.size + len(self.lower[0])
-        self.origin: float | None = None
-        self.best, self.least = np.zeros(self.length), 0.0
-
-    def gaussian(self, x: Array) -> Gaussian:
-        shift, log_scales, triangle = np.split(x, [self.size, 2 * self.size])
-        mean, scales = self.base.place(shift), np.exp(log_scales)
-        if self.base.is_diagonal:
-            return Gaussian(mean, self.base.scale * scales)
-        factor = np.diag(scales)
-        factor[self.lower] = triangle
-        return Gaussian(mean, self.base.scale @ factor)
-
-    def loss(self, x: Array) -> tuple[float, Array]:
-        log_scales, z = x[self.size : 2 * self.size], self.z
-        with np.errstate(all="ignore"):
-            log_densities, scores = self.target(self.gaussian(x).place(z))
-            value = -log_densities.mean() - log_scales.sum()
-            if self.base.is_diagonal:
-                shift = scores.mean(0) * self.base.scale
-                spread, triangle = np.einsum("ij,ij->j", scores, z) / len(z) * self.base.scale, np.empty(0)
-            else:
-                shift, outer = scores.mean(0) @ self.base.scale, self.base.scale.T @ (scores.T @ z / len(z))
-                spread, triangle = np.diag(outer), outer[self.lower]
-            gradient = -np.concatenate([shift, spread * np.exp(log_scales) + 1, triangle])
-        self.origin = value if self.origin is None else self.origin
-        change = value - self.origin
-        if not (np.isfinite(change) and np.isfinite(gradient).all()):
-            return 1.0 - self.least, np.zeros(self.length)  # Worse than any point so far: step back.
-        if change < self.least:
-            self.best, self.least = x.copy(), change
-        # An overshoot can cost 1e100, which would wreck the line search's interpolation.
-        return (change, gradient) if change <= 0 else (np.log1p(change), gradient / (1 + change))
-
-    def stop_if_rescaled(self, x: Array) -> None:
-        if np.abs(x[self.size :]).max() > _RESCALE:
-            raise StopIteration
+        finished = result.status != 1 and (-problem.least < 1e-3 or (result.status == 0 and -problem.least < 1))
+        if finished or iterations >= _MOST_ITERATIONS:
+            return current, gain, finished
+        problem = kind(target, current, nodes)

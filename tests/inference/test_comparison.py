@@ -1,13 +1,17 @@
 from dataclasses import replace
-from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import numpy as np
 import pymc as pm
 import pytest
-from matplotlib import pyplot
+import xarray as xr
+from scipy import stats
 
 import pm_sysinfo as psi
+from pm_sysinfo.core.roles import Role
 from pm_sysinfo.inference import comparison
+from pm_sysinfo.inference.density import density_of
+from pm_sysinfo.inference.gaps import split_gap
 from pm_sysinfo.inference.gaussian import Gaussian
 from pm_sysinfo.inference.variational import fit_density
 from tests.inference import known
@@ -25,12 +29,14 @@ def correlated():
 
 def test_the_table_matches_closed_forms(correlated):
     table, shrink = correlated[1].table, 1 - RHO**2
-    columns = "elbo elbo_se kl_gap kl_gap_se kl_forward pareto_k mean_shift sd_ratio seconds verdict"
+    columns = "elbo elbo_se kl_gap kl_gap_se kl_forward kl_forward_se pareto_k mean_shift sd_ratio seconds verdict"
     assert " ".join(table.columns) == columns
     assert table.verdict.to_dict() == {"meanfield": "family too small", "fullrank": "good"}
     row = table.loc["meanfield"]
     assert abs(row.kl_gap + np.log(shrink) / 2) < 4 * row.kl_gap_se < 0.05
+    assert abs(row.kl_forward - (1 / shrink - 1 + np.log(shrink) / 2)) < 4 * row.kl_forward_se < 2
     assert row.kl_forward == pytest.approx(1 / shrink - 1 + np.log(shrink) / 2, rel=0.2)
+    assert correlated[1].advice["meanfield"].startswith("Use psi.fit(family='fullrank'), which loses only 0.00")
     assert row.sd_ratio == pytest.approx(shrink**0.5, rel=0.1)
     assert row.pareto_k > 0.5 and row.mean_shift < 0.15
     assert np.abs(table.loc["fullrank", ["kl_gap", "kl_forward"]]).max() < 1e-3
@@ -41,7 +47,7 @@ def test_a_shifted_fit_is_not_converged(correlated):
     model, report = correlated
     best = report.fits["fullrank"]
     fits = {
-        label: replace(best, converged=None, gaussian=Gaussian(best.gaussian.mean + shift, best.gaussian.scale))
+        label: replace(best, converged=None, distribution=Gaussian(best.gaussian.mean + shift, best.gaussian.scale))
         for label, shift in (("near", 1), ("far", 1e4))
     }
     table = psi.compare_inference(model, fits=fits, idata=report.idata, **QUIET).table
@@ -59,6 +65,7 @@ def test_default_advi_on_seven_points_is_not_converged():
     assert float(slope.mean()) == pytest.approx(-8.885, abs=0.2) and float(slope.std()) == pytest.approx(1.78, rel=0.15)
     assert report.log_evidence.value == pytest.approx(log_z, abs=0.05)
     assert report.table.verdict.to_dict() == {"advi": "not converged", "ours": "family too small"}
+    assert report.advice["advi"] == "Use psi.fit(family='meanfield')."
 
 
 def test_an_improper_prior_has_gaps_but_no_evidence():
@@ -94,40 +101,64 @@ def test_the_same_seed_gives_the_same_table(correlated):
     assert again.table.drop(columns="seconds").equals(correlated[1].table.drop(columns="seconds"))
 
 
-def test_the_plot_overlays_every_fit(correlated):
-    figure = correlated[1].plot()
-    assert [axes.get_title() for axes in figure.axes] == [f"<b>x[{NASTY}]", "<b>x[b]"]
-    assert [text.get_text() for text in figure.legends[0].texts] == ["MCMC", "meanfield", "fullrank"]
-    peaks = [line.get_ydata().max() for line in figure.axes[0].lines]
-    assert peaks == pytest.approx(1 / np.sqrt(2 * np.pi * np.array([1 - RHO**2, 1])), rel=0.15)
-    figure.canvas.draw()
-    pyplot.close(figure)
+def exact(**laws):
+    """Independent draws of the posterior, as if from four chains."""
+    rng = np.random.default_rng(0)
+    posterior = {name: (("chain", "draw"), law(rng, (4, 1000))) for name, law in laws.items()}
+    return xr.DataTree.from_dict({"posterior": xr.Dataset(posterior)})
 
 
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(html)
+def test_fullrank_is_not_advised_where_it_cannot_help():
+    with pm.Model():
+        pm.Normal("plain")
+        pm.Gamma("skewed", 0.2, 1)
+        idata = exact(plain=lambda rng, n: rng.normal(size=n), skewed=lambda rng, n: rng.gamma(0.2, size=n))
+        report = psi.compare_inference(idata=idata, **QUIET)
+    assert report.table.verdict["meanfield"] == "family too small"
+    assert "family=" not in report.advice["meanfield"]
+    nats = report.gaps["meanfield"].nats
+    assert list(nats.index) == ["plain", "skewed", "(dependence)"]
+    assert nats.sum() == pytest.approx(report.table.kl_gap["meanfield"])
+    assert nats["plain"] < 0.02 and nats["skewed"] > 0.6 * nats.sum()
 
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
 
-    def handle_data(self, data):
-        self.text += data
+def test_heavy_tails_are_sent_to_the_student_family():
+    with pm.Model():
+        pm.StudentT("x", 1.2)
+        report = psi.compare_inference(idata=exact(x=lambda rng, n: rng.standard_t(1.2, n)), **QUIET)
+    assert report.advice["fullrank"].startswith("Use psi.fit(family='student'), which loses only")
 
 
-def test_the_page_stands_alone_and_users_text_stays_text(correlated, tmp_path):
+def test_a_poor_optimum_is_told_from_a_small_family():
+    with pm.Model():
+        pm.NormalMixture("x", [0.0001, 0.9999], [0, 12], 1, initval=0.0)
+        report = psi.compare_inference(idata=exact(x=lambda rng, n: rng.normal(12, 1, n)), **QUIET)
+    assert (report.table.verdict == "not converged").all() and "posterior medians" in report.advice["meanfield"]
+
+
+def test_every_kind_of_fit_is_judged_and_an_inexact_density_is_owned_up_to(correlated, monkeypatch):
     model, report = correlated
-    report = psi.compare_inference(model, fits={NASTY: report.fits["meanfield"]}, idata=report.idata, **QUIET)
-    page = Page(report.to_html(tmp_path / "new" / "page.html", title=NASTY).read_text(encoding="utf-8"))
-    assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
-    assert [a["src"][:22] for _, a in page.tags if "src" in a or "href" in a] == ["data:image/png;base64,"] * 2
-    for expected in (
-        f"{NASTY}: family too small",
-        f"<b>x[{NASTY}]",
-        "r_hat",
-        f"{report.table.kl_gap.iloc[0]:.3f}",
-    ):
-        assert expected in page.text
-    assert not pyplot.get_fignums()
+    wide = stats.multivariate_normal([0, 0], 3 * np.array([[1, RHO], [RHO, 1]]))
+    fits = {family: psi.fit(model, family=family, **QUIET) for family in ("laplace", "student")}
+    fits["mine"] = SimpleNamespace(
+        sample=lambda draws, random_seed: {"<b>x": wide.rvs(draws, random_seed)},
+        log_density=lambda values: wide.logpdf(values["<b>x"]),
+    )
+    monkeypatch.setattr(density_of(model, {}), "roles", {model["<b>x"]: Role("prior", exact=False)})
+    report = psi.compare_inference(model, fits=fits, idata=report.idata, **QUIET)
+    assert report.table.verdict.to_list() == ["good", "good", "family too small"]
+    row = report.table.loc["mine"]
+    assert abs(row.kl_gap - (2 - np.log(3))) < 4 * row.kl_gap_se
+    assert abs(row.kl_forward - (np.log(3) - 2 / 3)) < 4 * row.kl_forward_se
+    assert all("['<b>x'] is an approximation" in text for text in report.explanations.values())
+
+
+def test_marginal_gaps_match_closed_forms_and_noise_does_not_add_up():
+    rng, owners = np.random.default_rng(0), ["shifted"] * 20 + ["narrow"] * 20 + ["right"] * 1000
+    fit, posterior = rng.normal(size=(2, 4000, len(owners)))
+    fit[:, :20] += 1
+    fit[:, 20:40] /= 2
+    table = split_gap(fit, posterior, owners, 20.0, 0.1)
+    assert table.nats["shifted"] == pytest.approx(10, rel=0.08)
+    assert table.nats["narrow"] == pytest.approx(20 * (np.log(2) - 3 / 8), rel=0.08)
+    assert table.nats["right"] < 0.4  # It would be near 2 with the bias left in.

@@ -6,7 +6,8 @@ from scipy import optimize, stats
 
 import pm_sysinfo as psi
 from pm_sysinfo.inference.gaussian import Gaussian
-from pm_sysinfo.inference.optimise import _Problem
+from pm_sysinfo.inference.objective import Nodes, Problem, StudentProblem
+from pm_sysinfo.inference.student import Student
 from tests.inference import known
 from tests.inference.known import QUIET
 
@@ -50,7 +51,7 @@ def test_a_skewed_target_gets_its_best_gaussian():
     assert loss([gaussian.mean[0], np.log(gaussian.scale[0, 0])]) - best.fun < 0.01
 
 
-@pytest.mark.parametrize("family", ["meanfield", "fullrank"])
+@pytest.mark.parametrize("family", ["meanfield", "fullrank", "laplace"])
 def test_wild_scales_and_a_narrow_ridge(family):
     centre, sd, rho = np.array([3e6, -2e-4, 50]), np.array([1e4, 1e-6, 1]), 0.9999
     with pm.Model():
@@ -63,16 +64,17 @@ def test_wild_scales_and_a_narrow_ridge(family):
     assert_allclose(np.linalg.norm(fit.gaussian.dense().scale, axis=1) / sd, [shrink, 1, shrink], rtol=0.02)
 
 
-@pytest.mark.parametrize("dense", [False, True])
-def test_the_objective_has_the_right_gradient(dense):
+@pytest.mark.parametrize("family", ["meanfield", "fullrank", "student"])
+def test_the_objective_has_the_right_gradient(family):
     rng = np.random.default_rng(0)
-    scale = np.tril(rng.uniform(0.2, 1, (3, 3))) if dense else rng.uniform(0.2, 1, 3)
-    problem = _Problem(
-        lambda x: (-np.cosh(x).prod(1), -np.cosh(x).prod(1)[:, None] * np.tanh(x)),
-        Gaussian(np.ones(3), scale),
-        rng.normal(size=(9, 3)),
+    base = Gaussian(
+        np.ones(3), rng.uniform(0.2, 1, 3) if family == "meanfield" else np.tril(rng.uniform(0.2, 1, (3, 3)))
     )
-    problem.loss(np.zeros(problem.length))
+    problem = (StudentProblem if family == "student" else Problem)(
+        lambda x: (-np.cosh(x).prod(1), -np.cosh(x).prod(1)[:, None] * np.tanh(x)),
+        Student(base, 6.0) if family == "student" else base,
+        Nodes(rng.normal(size=(9, 3)), rng.dirichlet(np.ones(9))),
+    )
     for sign in (-1, 1):  # One side is better than the start, and the other worse.
         at = sign * rng.uniform(0.1, 0.3, problem.length)
         assert_allclose(
@@ -132,3 +134,59 @@ def test_mistakes_are_named(regression):
     with pm.Model(), pytest.raises(ValueError, match=r"\['y'\] is not finite"):
         pm.HalfNormal("y", pm.HalfNormal("sd"), observed=-1.0)
         psi.fit(**QUIET)
+
+
+def test_a_t_posterior_is_recovered():
+    centre, shape = np.array([5.0, -1, 0]), np.array([[4, 1.8, 0], [1.8, 1, 0], [0, 0, 1e-4]])
+    with pm.Model():
+        pm.MvStudentT("x", 3.5, mu=centre, scale=shape)
+        fit = psi.fit(family="student", **QUIET)
+    t = fit.distribution
+    assert fit.converged and t.df == pytest.approx(3.5, rel=0.1)
+    assert -0.01 < psi.free_energy(fit, **QUIET).elbo < 0.002
+    law = stats.multivariate_t(t.core.mean, t.core.scale @ t.core.scale.T, t.df)
+    points, log_densities = t.draw(5, np.random.default_rng(0))
+    assert_allclose([log_densities, t.log_density(points)], [law.logpdf(points)] * 2)
+    assert t.entropy == pytest.approx(law.entropy())
+
+
+def test_a_t_loses_nothing_on_a_gaussian_posterior(regression):
+    model, log_z, *_ = regression
+    assert psi.free_energy(psi.fit(model, family="student", **QUIET), **QUIET).elbo == pytest.approx(log_z, abs=0.002)
+
+
+def test_laplace_is_at_the_mode_of_the_unconstrained_density(regression):
+    model, _, mean, precision = regression
+    gaussian = psi.fit(model, family="laplace", **QUIET).gaussian
+    assert_allclose(gaussian.mean, mean, atol=1e-5)
+    assert_allclose(gaussian.scale, np.linalg.cholesky(np.linalg.inv(precision)), atol=1e-6)
+    # With its Jacobian, the coin's posterior is p³(1 − p)⁹ on the logit.
+    gaussian = psi.fit(known.coin()[0], family="laplace", **QUIET).gaussian
+    assert (gaussian.mean[0], gaussian.scale[0, 0]) == pytest.approx((np.log(1 / 3), 2 / 3), rel=1e-4)
+
+
+def centred():
+    pm.Normal("y", pm.Normal("effect", 0, pm.HalfCauchy("tau", 5), shape=4), 10, observed=[8, -3, 7, -1])
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (centred, "no finite mode.*'tau'"),
+        (lambda: pm.Bernoulli("y", logit_p=pm.Flat("b"), observed=[1, 1]), "'b'.*no finite mode|no finite mode.*'b'"),
+        (lambda: pm.Normal("y", pm.Flat("b", shape=2).sum(), observed=1.0), "not negative definite.*'b'"),
+        (lambda: pm.Laplace("b", 0, 1), "kink"),
+    ],
+)
+def test_laplace_says_when_there_is_none(build, message):
+    with pm.Model(), pytest.raises(ValueError, match=message):
+        build()
+        psi.fit(family="laplace", **QUIET)
+
+
+def test_new_data_reach_the_compiled_density():
+    with pm.Model():
+        pm.Normal("y", pm.Normal("mu"), observed=pm.Data("data", [2.0]))
+        assert psi.fit(**QUIET).gaussian.mean == pytest.approx(1, abs=1e-3)
+        pm.set_data({"data": [4.0, 5, 7]})
+        assert psi.fit(**QUIET).gaussian.mean == pytest.approx(4, abs=1e-3)
