@@ -18,6 +18,10 @@ PARTS = {
     "summaries": ("summaries", "main"),
     "jeffreys": ("jeffreys", "main"),
     "coverage": ("coverage", "main"),
+    "meanfield": ("variational", "meanfield"),
+    "fullrank": ("variational", "fullrank"),
+    "large": ("variational", "large"),
+    "comparison": ("variational", "comparison"),
 }
 
 
