@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
 
 import numpy as np
 import xarray as xr
@@ -10,6 +12,10 @@ from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.manifolds.posterior import Posterior
 from pm_sysinfo.manifolds.summaries import Tangents, labels_of
 from pm_sysinfo.manifolds.symmetry import Folding
+
+# Entries are taken this many at a time, so that no copy of all the draws is made.
+_BLOCK = 256
+_PAIR_DRAWS, _PAIR_VALUES, _BATCHES = 1000, 4_000_000, 20
 
 
 class Entries:
@@ -58,16 +64,81 @@ class Marginals:
     mcmc: Array  # (chain, draw, entries)
     fits: dict[str, Array]  # (draw, entries)
 
+    @property
+    def _blocks(self) -> list[slice]:
+        return [slice(start, start + _BLOCK) for start in range(0, len(self.labels), _BLOCK)]
+
+    @cached_property
+    def _ranking(self) -> Array:
+        """Positions of the entries that vary, from the one whose mean or sd some fit gets furthest wrong."""
+        errors = np.zeros(len(self.labels))
+        for block in self._blocks:
+            mcmc = self.mcmc[..., block]
+            for draws in self.fits.values():
+                shifts, ratios = discrepancies(draws[:, block], mcmc)
+                with np.errstate(all="ignore"):
+                    errors[block] = np.maximum(
+                        errors[block], np.nan_to_num(np.hypot(shifts, np.log(ratios)), nan=1e300)
+                    )
+            errors[block][np.ptp(mcmc, axis=(0, 1)) <= 1e-12 * np.abs(mcmc[0, 0])] = -1
+        order = np.argsort(-errors, kind="stable")
+        return order[errors[order] >= 0] if errors.max() >= 0 else order
+
     def worst(self, most: int) -> Array:
         """Positions of the ``most`` entries that some fit gets furthest wrong, in the model's order."""
-        errors = np.zeros(len(self.labels))
-        for draws in self.fits.values():
-            shifts, ratios = discrepancies(draws, self.mcmc)
+        return np.sort(self._ranking[:most])
+
+    def worst_pairs(self, most: int) -> list[tuple[int, int]]:
+        """The ``most`` pairs of entries whose dependence some fit gets furthest wrong, worst first.
+
+        Dependence is Fisher's z of the correlation between two entries' ranks, or between one's rank and the
+        other's distance from its middle rank, which sees a funnel. The 256 worst entries are each tried against
+        all, so the cost is linear. A fit that ignores a correlation shrinks both sds, and so is found among them.
+        """
+        order = self._ranking
+        count = max(_PAIR_DRAWS, _PAIR_VALUES // len(order))
+        samples = [self.mcmc.reshape(-1, len(self.labels)), *self.fits.values()]
+        samples = [draws[:: ceil(len(draws) / count)] for draws in samples]
+        rows = [_rank_scores(draws[:, order[:_BLOCK]]) for draws in samples]
+        errors = np.zeros((len(order[:_BLOCK]), len(order)), np.float32)
+        for start in range(0, len(order), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            truth, *fitted = (
+                _dependence(row, _rank_scores(draws[:, order[block]]) if start else row)
+                for row, draws in zip(rows, samples, strict=True)
+            )
+            errors[:, block] = np.max([np.abs(z - truth).max(0) for z in fitted] or [np.abs(truth).max(0)], axis=0)
+        errors[np.tril_indices(len(errors))] = -1
+        most = min(most, int((errors >= 0).sum()))
+        best = np.argpartition(-errors.ravel(), most)[:most]
+        first, second = np.unravel_index(best[np.argsort(-errors.ravel()[best], kind="stable")], errors.shape)
+        return [(int(min(pair)), int(max(pair))) for pair in zip(order[first], order[second], strict=True)]
+
+    def slowest(self, most: int) -> Array:
+        """Positions of the ``most`` entries whose means over stretches of a chain vary most, slowest first."""
+        length = max(1, self.mcmc.shape[1] // _BATCHES)
+        shares = np.empty(len(self.labels))
+        for block in self._blocks:
+            chains = self.mcmc[:, : self.mcmc.shape[1] // length * length, block]
             with np.errstate(all="ignore"):
-                errors = np.fmax(errors, np.hypot(shifts, np.log(ratios)))
-        return np.sort(np.argsort(-errors, kind="stable")[:most])
+                shares[block] = chains.reshape(-1, length, chains.shape[-1]).mean(1).var(0) / chains.var((0, 1))
+        return self._ranking[np.argsort(-shares[self._ranking], kind="stable")[:most]]
 
     def as_dataset(self, positions: Array) -> xr.Dataset:
-        """These entries' MCMC draws for ArviZ, named by position: a label need not be a valid name."""
-        variables = {str(i): (("chain", "draw"), self.mcmc[..., i]) for i in positions}
-        return xr.Dataset(variables, {"chain": range(self.mcmc.shape[0]), "draw": range(self.mcmc.shape[1])})
+        """These entries' MCMC draws for ArviZ, along an axis ``entry``: a label need not be a valid name."""
+        return xr.Dataset({"draws": (("chain", "draw", "entry"), self.mcmc[..., positions])})
+
+
+def _rank_scores(draws: Array) -> Array:
+    """From (draw, entries) to (2, entries, draw): the rank, and its distance from the middle, centred and of norm 1."""
+    rank = np.linspace(-1, 1, len(draws), dtype=np.float32)
+    order = np.argsort(np.ascontiguousarray(draws.T), axis=1)
+    scores = np.empty((2, *order.shape), np.float32)
+    for out, values in zip(scores, (rank, np.abs(rank) - np.abs(rank).mean()), strict=True):
+        np.put_along_axis(out, order, values / np.linalg.norm(values), axis=1)
+    return scores
+
+
+def _dependence(left: Array, right: Array) -> Array:
+    correlations = np.stack([left[0] @ right[0].T, left[0] @ right[1].T, left[1] @ right[0].T])
+    return np.arctanh(np.clip(correlations, -0.999, 0.999))

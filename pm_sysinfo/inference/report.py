@@ -2,19 +2,23 @@
 
 import base64
 import io
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import arviz_stats
 import jinja2
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from pymc.pytensorf import extract_obs_data
 
-from pm_sysinfo.core.plotting import PLAIN_TEXT
 from pm_sysinfo.core.space import space_of
-from pm_sysinfo.inference.plots import draw_marginals, draw_traces
-from pm_sysinfo.inference.verdict import GOOD_GAP
+from pm_sysinfo.inference.advice import GOOD_GAP
+from pm_sysinfo.inference.marginals import Marginals
+from pm_sysinfo.inference.overlays import POSTERIOR_COLOUR, line_of
+from pm_sysinfo.inference.plots import STYLE, Panel, panels
+from pm_sysinfo.inference.tables import cells, estimate, html_table, number, plain
 from pm_sysinfo.manifolds.plots import draw
 from pm_sysinfo.manifolds.posterior import Posterior
 from pm_sysinfo.manifolds.summaries import point_summary
@@ -22,23 +26,28 @@ from pm_sysinfo.manifolds.summaries import point_summary
 if TYPE_CHECKING:
     from pm_sysinfo.inference.comparison import Comparison
 
-_MOST_MARGINALS, _MOST_ROWS, _MOST_TRACES, _MOST_DATA = 12, 30, 6, 2000
+_MOST_PANELS = {"ladder": 1, "gaps": 1, "marginals": 12, "pairs": 6, "traces": 6}
+_MOST_ROWS, _MOST_SPACES, _MOST_DATA = 20, 6, 2000
+_FORMATS = {"radius95": ".3g", "r_hat": ".3f", "ess_bulk": ".0f", "ess_tail": ".0f", "mcse_mean": ".2g"}
+# The browser sets the pictures' text, so it can be in any script.
+_SVG: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "", "savefig.bbox": "standard"}
 
 
-@np.errstate(invalid="ignore")  # for constant entries, such as the zeros of a Cholesky factor
+@np.errstate(invalid="ignore", divide="ignore")  # for chains that did not move
 def render(comparison: "Comparison", title: str) -> str:
-    marginals, idata = comparison.marginals, comparison.idata
-    ess = np.nan_to_num(arviz_stats.ess(np.moveaxis(marginals.mcmc, -1, 0), chain_axis=1, draw_axis=2), nan=np.inf)
-    slowest = np.argsort(ess, kind="stable")
-    summary = arviz_stats.summary(marginals.as_dataset(np.sort(slowest[:_MOST_ROWS])), round_to="none")
-    summary.index = [marginals.labels[int(position)] for position in summary.index]
-    with mpl.rc_context(PLAIN_TEXT):
-        overlays = _png(draw_marginals(Figure(), marginals, _MOST_MARGINALS))
-        traces = _png(draw_traces(marginals, np.sort(slowest[:_MOST_TRACES])))
-        posterior = Posterior(idata, comparison.model)
-        names = list(posterior.spaces)[:_MOST_TRACES]
-        geometry = {name: _png(draw(Figure(), posterior, name, _data_on(posterior, name))) for name in names}
-    points = [row for name in names for row in point_summary(posterior, name).iterrows()][:_MOST_ROWS]
+    idata, posterior = comparison.idata, Posterior(comparison.idata, comparison.model)
+    names = list(posterior.spaces)[:_MOST_SPACES]
+    with mpl.style.context(["default", STYLE, _SVG]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        pictures = {
+            kind: [(panel.description, _picture(panel)) for panel in panels(comparison, kind, most)]
+            for kind, most in _MOST_PANELS.items()
+        }
+        geometry = [
+            (f"The posterior of {name}", _address(draw(Figure(), posterior, name, _data_on(posterior, name)), "png"))
+            for name in names
+        ]
+    points = [point_summary(posterior, name)[["radius95", "ess_bulk", "r_hat"]] for name in names]
 
     stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
     environment = jinja2.Environment(
@@ -46,20 +55,34 @@ def render(comparison: "Comparison", title: str) -> str:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters["number"] = _number
     return environment.get_template("report.html").render(
         title=title,
         comparison=comparison,
+        estimate=estimate,
         good_gap=GOOD_GAP,
-        summary=summary,
-        shape=marginals.mcmc.shape,
-        divergences=int(stats["diverging"].sum()) if "diverging" in stats else None,
-        marginals=overlays,
-        traces=traces,
+        table=html_table(cells(comparison)),
+        pictures=pictures,
+        lines={label: line_of(comparison, label) for label in comparison.marginals.fits},
+        posterior_colour=POSTERIOR_COLOUR,
         geometry=geometry,
-        points=points,
-        most_marginals=_MOST_MARGINALS,
+        points=_table(pd.concat(points).iloc[:_MOST_ROWS], "point") if points else None,
+        summary=_table(_summary(comparison.marginals), "parameter"),
+        most_rows=_MOST_ROWS,
+        shape=comparison.marginals.mcmc.shape,
+        divergences=int(stats["diverging"].sum()) if "diverging" in stats else None,
     )
+
+
+def _summary(marginals: Marginals) -> pd.DataFrame:
+    positions = np.sort(marginals.slowest(_MOST_ROWS))
+    summary = arviz_stats.summary(marginals.as_dataset(positions), round_to="none", ci_prob=0.89, ci_kind="eti")
+    summary.index = [marginals.labels[position] for position in positions]
+    return summary[["r_hat", "ess_bulk", "ess_tail", "mean", "sd", "eti89_lb", "eti89_ub", "mcse_mean"]]
+
+
+def _table(values: pd.DataFrame, heading: str) -> str:
+    text = {name: [number(x, _FORMATS.get(str(name), ".4g")) for x in column] for name, column in values.items()}
+    return html_table(pd.DataFrame(text, pd.Index([plain(label) for label in values.index], name=heading)))
 
 
 def _data_on(posterior: Posterior, name: str) -> Any:
@@ -73,13 +96,13 @@ def _data_on(posterior: Posterior, name: str) -> Any:
     return points[:: 1 + len(points) // _MOST_DATA]
 
 
-def _png(figure: Figure) -> str:
+def _picture(panel: Panel) -> str:
+    figure = Figure(panel.inches, layout="constrained")
+    panel.draw(figure.add_subplot())
+    return _address(figure, "svg")
+
+
+def _address(figure: Figure, form: str) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130)
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
-
-
-def _number(value: float, spec: str) -> str:
-    if np.isnan(value):
-        return "–"
-    return format(value, spec if abs(value) < 1e7 else ".2e").replace("inf", "∞")
+    figure.savefig(buffer, format=form, dpi=150, metadata={"Date": None})
+    return f"data:image/{'svg+xml' if form == 'svg' else form};base64,{base64.b64encode(buffer.getvalue()).decode()}"
