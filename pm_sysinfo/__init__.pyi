@@ -3,12 +3,15 @@ from . import inference as inference
 from . import kl as kl
 from . import manifolds as manifolds
 from . import statespace as statespace
+from .core.gibbs import GibbsLoss as GibbsLoss
 from .fisher import fisher_information as fisher_information
 from .fisher import jeffreys_prior as jeffreys_prior
+from .inference import compare_evidence as compare_evidence
 from .inference import compare_inference as compare_inference
 from .inference import fit as fit
 from .inference import free_energy as free_energy
 from .inference import importance_sample as importance_sample
+from .inference import information_gain as information_gain
 from .inference import log_evidence as log_evidence
 from .kl import KLLikelihood as KLLikelihood
 from .kl import MarkovKLLikelihood as MarkovKLLikelihood

@@ -21,7 +21,8 @@ class Role:
 
     ``proper`` means that it integrates to one as written. ``caveat`` is a sentence for anyone who
     compares the model's evidence with another's; ``{name}`` in it stands for the term. A potential that is
-    a prior ``covers`` the names of flat variables, and then it alone says whether they are proper.
+    a prior ``covers`` the names of flat variables, and then it alone says whether they are proper. A
+    ``footing``, such as "2 diffuse states", changes the evidence's units: models compare only if theirs agree.
     """
 
     kind: Literal["prior", "data", "loss"]
@@ -29,6 +30,7 @@ class Role:
     proper: bool = True
     caveat: str = ""
     covers: tuple[str, ...] = ()
+    footing: str = ""
 
 
 @singledispatch

@@ -1,82 +1,181 @@
 """A density's normalising constant from its MCMC draws, by bridge sampling (Meng and Wong 1996).
 
-The proposal g is fitted to the first half of each chain, and bridged with the second. The target p is first
-made symmetric about g's mean, which keeps its integral and removes its skew (Meng and Schilling 2002).
+A proposal g is fitted to the first part of each chain, and bridged with the rest in coordinates that make the target
+p nearly normal. Both are made symmetric there, which keeps their integrals and removes skew (Meng and Schilling 2002).
 With ℓ = log p − log g and weights s₁, s₂ for the two samples' effective sizes, log Z solves
 
     mean over g's draws of e^ℓ / (s₁e^ℓ + s₂Z) = mean over p's draws of Z / (s₁e^ℓ + s₂Z).
 
-The two means' relative errors give that of Z, with the chains' autocorrelation in the second.
+The two means' relative errors give that of Z, with the chains' autocorrelation in the second. Where p and g are too
+far apart, each draw is annealed to the other density, and the work done on the way takes the place of ℓ.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
 from arviz_stats.base import array_stats
-from scipy.special import log_expit, logsumexp, softmax
+from scipy.special import expit
 
 from pm_sysinfo.core.arrays import Array
-from pm_sysinfo.inference.gaussian import Gaussian, match_moments, match_scores, match_variances
+from pm_sysinfo.inference.annealing import Target, Walker
+from pm_sysinfo.inference.proposals import Proposal, Sample, choose_proposal
+
+# Moving the draws on must change a mean by this many standard errors to show that they had not settled.
+_DRIFT, _MOST_ROUNDS, _SMALL, _FAR = 3.0, 10, 50, 0.25
+# The far end of a neck stays out of reach. On funnels of known evidence it held up to this share of what moving found.
+_UNREACHED = 0.2
+_MOST_NUMBERS, _FEWEST_ANNEALED, _ANNEALING_LOSS = 2**22, 128, 2.0
 
 
 class Bridge(NamedTuple):
+    """``drifted`` is an entry that the draws had not explored, if any. Moved on, they may not have ``settled``."""
+
     value: float
     se: float
-
-
-def choose_proposal(points: Array, scores: Array) -> Gaussian:
-    """The kind of Gaussian that best predicts held-out draws, fitted to them all. Rows are in time order."""
-    cut = 3 * len(points) // 4
-    kinds: list[Callable[[slice], Gaussian]] = [lambda rows: match_variances(points[rows])]
-    if cut > points.shape[1] + 1:
-        kinds += [
-            lambda rows: match_moments(points[rows]),
-            lambda rows: match_scores(points[rows], scores[rows]),
-        ]
-    best, best_fit = kinds[0], -np.inf
-    for kind in kinds:
-        with suppress(np.linalg.LinAlgError):
-            if (held_out := kind(slice(cut)).log_density(points[cut:]).mean()) > best_fit:
-                best, best_fit = kind, held_out
-    return best(slice(None))
+    drifted: int | None = None
+    settled: bool = True
 
 
 def bridge(
-    log_density: Callable[[Array], Array],
-    points: Array,
-    values: Array,
-    scores: Array,
+    target: Target,
+    draws: tuple[Array, Array, Array],
     rng: np.random.Generator,
+    *,
+    hubs: Array,
+    target_se: float,
+    budget: int,
+    report: Callable[[str], None] = lambda _: None,
 ) -> Bridge:
-    """``points`` are (chain, draw, size), with their log densities ``values`` and gradients ``scores``."""
-    chains, draws, size = points.shape
-    half = draws // 2
-    proposal = choose_proposal(*(x[:, :half].swapaxes(0, 1).reshape(-1, size) for x in (points, scores)))
+    """From (chain, draw, ...) points, log densities and gradients, until ``target_se`` or about ``budget`` evaluations.
 
-    def log_ratio(x: Array, at_x: Array) -> Array:
-        return np.logaddexp(at_x, log_density(2 * proposal.mean - x)) - np.log(2) - proposal.log_density(x)
+    ``hubs`` are as for `Funnel.fit`.
+    """
+    chains, length, size = draws[0].shape
+    # Rows in time order, so that each part is a stretch of every chain.
+    sample = Sample(*(x.swapaxes(0, 1).reshape(chains * length, *x.shape[2:]) for x in draws))
+    fitted, judged = length // 2 * chains, 5 * length // 8 * chains
 
-    posterior = log_ratio(points[:, half:].reshape(-1, size), values[:, half:].ravel()).reshape(chains, -1)
-    fresh, _ = proposal.draw(chains * draws, rng)
-    proposed = log_ratio(fresh, log_density(fresh))
-    if not np.isfinite(proposed).any():
+    def propose(sample: Sample) -> Proposal:
+        train, held_out = (Sample(*(x[rows] for x in sample)) for rows in (slice(fitted), slice(fitted, judged)))
+        return choose_proposal(train, held_out, hubs, rng)
+
+    def direct(goal: float) -> tuple[Sample, Bridge]:
+        held_out = Sample(*(x[judged:] for x in sample)).through(proposal.chain)
+        return held_out, _direct(walker, proposal, held_out, chains, goal, budget, report)
+
+    proposal, drifted, calm, enough = propose(sample), None, 0, 2 if size <= _SMALL else 1
+    walker = Walker(target, proposal.chain, rng)
+    # NUTS misses the necks of funnels and the ends of heavy tails, and so would the bridge. The warps remove both.
+    if proposal.has_funnel or (size <= _SMALL and proposal.spread > _FAR):
+        unmoved = direct(np.inf)[1].value
+        for _ in range(_MOST_ROUNDS):
+            report("moving the draws on")
+            before, sample = sample, walker.refresh(sample)
+            entry, drift = _drift(before.points, sample.points, chains)
+            calm = calm + 1 if drift < _DRIFT + np.sqrt(2 * np.log(size)) / 3 else 0
+            drifted = entry if drifted is None and not calm else drifted
+            if calm == enough:
+                break
+            proposal = propose(sample)
+            walker.chain = proposal.chain
+
+    held_out, estimate = direct(target_se)
+    for _ in range(4):
+        # Annealing's variance is about this constant over the evaluations that it spends.
+        cost = _ANNEALING_LOSS * proposal.spread * walker.leaps
+        least = 8 * _FEWEST_ANNEALED * walker.leaps
+        spend = min(budget - walker.spent, max(1.6 * cost / target_se**2, least))
+        if estimate.se <= target_se or not spend >= max(1.5 * cost / estimate.se**2, least):
+            break
+        annealed = _annealed(walker, proposal, held_out, chains, spend, report)
+        proposal = proposal._replace(spread=annealed.se**2 * spend / (_ANNEALING_LOSS * walker.leaps))
+        estimate = annealed if annealed.se < estimate.se else estimate
+    if drifted is None:
+        return estimate
+    se = np.hypot(estimate.se, _UNREACHED * np.nan_to_num(estimate.value - unmoved))
+    return Bridge(estimate.value, float(se), drifted, calm == enough)
+
+
+def _by_chain(values: Array, chains: int) -> Array:
+    return values.reshape(-1, chains).T
+
+
+def _drift(before: Array, after: Array, chains: int) -> tuple[int, float]:
+    """The entry whose mean or spread changed by the most standard errors, and that number."""
+    centre, scale = np.median(after, axis=0), after.std(0)
+    old, new = (np.arcsinh((x - centre) / scale) for x in (before, after))
+    changes = np.hstack([new - old, new**2 - old**2])
+    scores = np.abs(changes.mean(0)) / np.maximum(changes.std(0), 1e-300)
+    worst = np.argsort(-scores)[:5]
+    drifts = [scores[k] * np.sqrt(_effective_size(_by_chain(changes[:, k], chains))) for k in worst]
+    return int(worst[np.argmax(drifts)] % before.shape[1]), float(max(drifts))
+
+
+def _direct(
+    walker: Walker,
+    proposal: Proposal,
+    held_out: Sample,
+    chains: int,
+    target_se: float,
+    budget: int,
+    report: Callable[[str], None],
+) -> Bridge:
+    """With more and more draws of the proposal, for as long as that pays."""
+    base, (count, size) = proposal.base, held_out.points.shape
+
+    def log_ratio(z: Array, at_z: Array) -> Array:
+        return np.logaddexp(at_z, walker.value(-z)) - np.logaddexp(base.log_density(z), base.log_density(-z))
+
+    posterior, proposed = _by_chain(log_ratio(*held_out[:2]), chains), np.empty(0)
+    estimate, count = Bridge(np.nan, np.inf), max(2 * count, 1000)
+    while True:
+        for part in np.array_split(np.arange(count), 1 + count * size // _MOST_NUMBERS):
+            z = base.draw(len(part), size, walker.rng)
+            proposed = np.append(proposed, log_ratio(z, walker.value(z)))
+        last, estimate, count = estimate, solve(proposed, posterior), len(proposed)
+        report(f"± {estimate.se:.3f} from {count:,} draws")
+        if not target_se < estimate.se < 0.85 * last.se or walker.spent + 2 * count > budget or estimate.se > 0.05:
+            return estimate
+
+
+def _annealed(
+    walker: Walker, proposal: Proposal, held_out: Sample, chains: int, spend: float, report: Callable[[str], None]
+) -> Bridge:
+    moves, (available, size) = spend / (2 * walker.leaps), held_out.points.shape
+    each = int(np.clip(moves / max(4, proposal.spread), _FEWEST_ANNEALED, _MOST_NUMBERS // size)) // chains
+    times = np.unique(np.linspace(0, available // chains - 1, max(each, 8)).astype(int))
+    start = held_out.points[(times[:, None] * chains + np.arange(chains)).ravel()]
+    betas = np.linspace(0, 1, 2 + int(moves / len(start)))
+    posterior = -walker.work(start, betas[::-1], report)
+    return solve(walker.work(walker.rng.standard_normal(start.shape), betas, report), _by_chain(posterior, chains))
+
+
+def solve(proposed: Array, posterior: Array) -> Bridge:
+    """The bridge's equation, from ℓ at the proposal's independent draws and at the posterior's (chain, draw)."""
+    if not (np.isfinite(proposed).any() and np.isfinite(posterior).all()):
         return Bridge(np.nan, np.inf)
-    log_odds = np.log(_effective_size(posterior) / len(proposed))
+    odds, centre = _effective_size(posterior) / len(proposed), np.median(posterior)
 
-    def log_terms(log_z: float) -> tuple[Array, Array]:
-        return log_expit(proposed - log_z + log_odds) - log_odds, log_expit(log_z - posterior - log_odds)
+    def terms(shift: float) -> tuple[Array, Array]:
+        shift += centre - np.log(odds)
+        return expit(proposed - shift) / odds, expit(shift - posterior)
 
-    def imbalance(log_z: float) -> float:
-        first, second = (logsumexp(terms) - np.log(terms.size) for terms in log_terms(log_z))
-        return float(first - second)
+    def imbalance(shift: float) -> float:
+        first, second = terms(shift)
+        return float(first.mean() - second.mean())
 
-    ends = (proposed.max(), posterior.min(), posterior.max())
-    value = scipy.optimize.brentq(imbalance, min(ends) - 50, max(ends) + 50, xtol=1e-10, maxiter=500)
-    first, second = (softmax(terms) * terms.size for terms in log_terms(value))
-    return Bridge(value, float(np.sqrt(first.var() / first.size + second.var() / _effective_size(second))))
+    ends = np.array([proposed.max(), posterior.min(), posterior.max()]) - centre
+    shift = scipy.optimize.brentq(imbalance, ends.min() - 50, ends.max() + 50, xtol=1e-10, maxiter=500)
+    first, second = terms(shift)
+    if not first.mean() > 0:
+        return Bridge(centre + shift, np.inf)
+    variance = first.var() / first.size + second.var() / _effective_size(second)
+    # With next to no overlap the terms' own variances mean little, but the overlap itself still gives the error.
+    overlap = first.mean() * (1 + odds)
+    variance = max(variance / first.mean() ** 2, (1 / overlap - 2) * (1 + 1 / odds) / first.size)
+    return Bridge(float(centre + shift), float(np.hypot(np.sqrt(variance), 1e-10 + 1e-13 * abs(centre))))
 
 
 def _effective_size(values: Array) -> float:

@@ -1,6 +1,7 @@
 """`log_evidence`: log p(y) from MCMC draws, with its error and whether to believe it."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,13 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from pm_sysinfo.core.arrays import Array
-from pm_sysinfo.core.progress import progress
+from pm_sysinfo.core.progress import Report, progress
 from pm_sysinfo.core.roles import roles
 from pm_sysinfo.inference.bridge import bridge
 from pm_sysinfo.inference.density import Density, check_model, density_around
 
 _LEAST_DRAWS = 20
+_USUAL_SE, _USUAL_EFFORT, _MOST_EFFORT = 0.01, 20, 5000  # Effort is in evaluations for each draw.
 _MOST_RHAT, _LEAST_ESS, _MOST_DIVERGENT, _MOST_SE, _MOST_Z = 1.05, 100, 0.005, 0.2, 6
 
 
@@ -47,18 +49,28 @@ class Draws(NamedTuple):
 
 
 def log_evidence(
-    idata: xr.DataTree, model: pm.Model | None = None, *, random_seed: Any = None, progressbar: bool = True
+    idata: xr.DataTree,
+    model: pm.Model | None = None,
+    *,
+    target_se: float | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
 ) -> Evidence:
     """The log marginal likelihood of a continuous model, by bridge sampling from any sampler's draws.
 
+    It draws more until the error is down to ``target_se``, or it has spent 5,000 evaluations of the density for each
+    draw. By default it aims at 0.01, and spends about half of what the sampler did.
+
     Raises `ValueError` if a prior is improper. No estimate from draws can see a mode that all chains missed.
     """
-    model = check_model(model)
+    if target_se is not None and not 0 < target_se < np.inf:
+        raise ValueError(f"target_se must be a positive number of nats, not {target_se!r}.")
+    model, rng = check_model(model), np.random.default_rng(random_seed)
     if improper := why_no_evidence(model):
         raise ValueError(improper)
-    with progress("Estimating the evidence", progressbar):
+    with progress("Estimating the evidence", progressbar) as report:
         density = density_around(model, idata)
-        return log_normaliser(density, evaluate_draws(density, idata), idata, np.random.default_rng(random_seed))
+        return log_normaliser(density, evaluate_draws(density, idata), idata, rng, target_se, report)
 
 
 def why_no_evidence(model: pm.Model) -> str:
@@ -74,18 +86,66 @@ def evaluate_draws(density: Density, idata: xr.DataTree) -> Draws:
     return Draws(points, values.reshape(points.shape[:2]), scores.reshape(points.shape))
 
 
-def log_normaliser(density: Density, draws: Draws, idata: xr.DataTree, rng: np.random.Generator) -> Evidence:
-    """The log integral of the model's density as written, which is the evidence if the priors are proper."""
-    caveats = tuple(role.caveat.format(name=repr(term.name)) for term, role in density.roles.items() if role.caveat)
+def caveats_of(density: Density) -> tuple[str, ...]:
+    """What limits a comparison of this model's evidence with another's."""
+    notes = []
+    for term, role in density.roles.items():
+        note = role.caveat or ("" if role.exact else "The density of {name} is approximate, and so is the evidence.")
+        notes += [note.format(name=repr(term.name))] * bool(note)
+    if np.isfinite((mass := density.prior_mass).value) and mass.names:
+        notes.append(
+            f"The transforms of {list(mass.names)} cut the prior. Scaling it back to one adds {-mass.value:.3f}."
+        )
+    return tuple(notes)
+
+
+def log_normaliser(
+    density: Density,
+    draws: Draws,
+    idata: xr.DataTree,
+    rng: np.random.Generator,
+    target_se: float | None = None,
+    report: Report = lambda _: None,
+) -> Evidence:
+    """The log integral of the model's density, which is the evidence if the priors are proper."""
+    caveats, mass = caveats_of(density), density.prior_mass
     if reason := _why_unusable(density, draws):
         return Evidence(np.nan, np.nan, False, reason, caveats)
-    value, se = bridge(density.value, *draws, rng)
-    reasons = _sampling_faults(density, draws, idata)
-    if not se < _MOST_SE:
-        reasons.append(
-            "The draws overlap the proposal poorly: the posterior is far from Gaussian, or the draws are too few."
+    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
+    usual = max(
+        _USUAL_EFFORT * max(draws.values.size, 4000), int(stats["n_steps"].sum()) // 2 if "n_steps" in stats else 0
+    )
+    reasons = _sampling_faults(density, draws, stats)
+    budget = usual if target_se is None else _MOST_EFFORT * draws.values.size
+    value, se, drifted, settled = bridge(
+        density.value_and_gradient,
+        draws,
+        rng,
+        hubs=_hubs(density),
+        target_se=target_se or _USUAL_SE,
+        budget=budget,
+        report=report,
+    )
+    if drifted is not None and settled:
+        caveats += (
+            f"The draws miss part of the posterior of {density.owner(drifted)!r}, which this estimate includes.",
         )
+    elif drifted is not None:
+        reasons.append(f"The draws miss part of the posterior of {density.owner(drifted)!r}. Reparameterise it.")
+    if not se < _MOST_SE:
+        reasons.append("The draws overlap the proposal poorly. Ask for a smaller target_se, or sample for longer.")
+    if np.isnan(mass.value) and not why_no_evidence(density.model):
+        reasons.append(f"The transforms of {list(mass.names)} cut the prior, and how much is left could not be found.")
+    se = float(np.hypot(se, np.nan_to_num(mass.se)))
+    if target_se is not None and se > target_se:
+        caveats += (f"The error did not come down to {target_se:g}.",)
     return Evidence(value, se, not reasons, " ".join(reasons), caveats)
+
+
+def _hubs(density: Density) -> Array:
+    """The entries of the flat vector, those of small variables first, and otherwise parents before children."""
+    sizes = [prod(shape) for _, shape in density.blocks]
+    return np.argsort(np.repeat(sizes, sizes), kind="stable")
 
 
 def _why_unusable(density: Density, draws: Draws) -> str:
@@ -98,9 +158,8 @@ def _why_unusable(density: Density, draws: Draws) -> str:
     return ""
 
 
-def _sampling_faults(density: Density, draws: Draws, idata: xr.DataTree) -> list[str]:
+def _sampling_faults(density: Density, draws: Draws, stats: Any) -> list[str]:
     faults, by_entry = [], np.moveaxis(draws.points, -1, 0)
-    stats: Any = idata["sample_stats"] if "sample_stats" in idata.children else {}
     # R-hat is not defined for one chain, so that is judged by its halves.
     half = by_entry.shape[2] // 2
     chains = by_entry if by_entry.shape[1] > 1 else np.concatenate([by_entry[..., :half], by_entry[..., -half:]], 1)
@@ -111,7 +170,11 @@ def _sampling_faults(density: Density, draws: Draws, idata: xr.DataTree) -> list
         faults.append(f"There are only {ess.min():.0f} effective draws of {density.owner(ess.argmin())!r}.")
     if "diverging" in stats and (share := float(stats["diverging"].mean())) > _MOST_DIVERGENT:
         faults.append(f"{share:.1%} of the transitions diverged.")
-    if not faults and not _sampler_agrees(draws, stats) and (stray := _stray_entry(draws)) is not None:
+    if (
+        not faults
+        and not _sampler_agrees(draws.values + np.nan_to_num(density.prior_mass.value), stats)
+        and (stray := _stray_entry(draws)) is not None
+    ):
         faults.append(
             f"The draws of {density.owner(stray)!r} do not follow this model's posterior. "
             "Are they from other data, or from an approximation?"
@@ -119,10 +182,10 @@ def _sampling_faults(density: Density, draws: Draws, idata: xr.DataTree) -> list
     return faults
 
 
-def _sampler_agrees(draws: Draws, stats: Any) -> bool:
+def _sampler_agrees(values: Array, stats: Any) -> bool:
     """Whether the sampler recorded the log density that the model gives now."""
     recorded = (np.asarray(stats[name]) for name in ("logp", "lp") if name in stats)
-    return any(r.shape == draws.values.shape and np.allclose(r, draws.values, rtol=1e-9, atol=1e-6) for r in recorded)
+    return any(r.shape == values.shape and np.allclose(r, values, rtol=1e-9, atol=1e-6) for r in recorded)
 
 
 def _stray_entry(draws: Draws) -> int | None:

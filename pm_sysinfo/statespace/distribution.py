@@ -213,15 +213,14 @@ def _zeros(op: StateSpaceRV, rv: Any, rng: Any, size: Any, *parameters: Any) -> 
 
 
 @role_of.register(StateSpaceRV)
-def _role(op: StateSpaceRV, usual: Role) -> Role:
-    if not op.is_diffuse:
+def start_role(op: Any, usual: Role) -> Role:
+    """What a diffuse start makes of the role of any Op that has ``parts``."""
+    if not (count := sum(part.diffuse for part in op.parts)):
         return usual
     if usual.kind == "prior":
         return replace(usual, proper=False)
-    return replace(
-        usual,
-        caveat="{name} has a diffuse start: compare only with models that have the same diffuse states.",
-    )
+    caveat = "{name} has a diffuse start: compare only with models that have the same diffuse states."
+    return replace(usual, caveat=f"{usual.caveat} {caveat}".strip(), footing=f"{count} diffuse state(s)")
 
 
 smoothed.register(StateSpaceRV, linear_paths)

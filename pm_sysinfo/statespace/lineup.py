@@ -7,6 +7,7 @@ from operator import add
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pm_sysinfo.core.arrays import Array, Shape, Tensor, backend, current_shape, current_value, is_symbolic
 from pm_sysinfo.core.checks import broadcasts_to, fits
@@ -71,7 +72,7 @@ def line_up(system: LinearSystem, values: Tensor, layout: Layout, inputs: Any, *
             source, build = term.needs
             term = build(at_each_step(source, name))
         else:
-            term = _by_step(term, rows, layout)
+            term = _by_step(term, rows, layout, seen)
         offset = term.arrays.observation_offset
         if marks and (is_symbolic(offset) or offset.any()):
             term.arrays = term.arrays._replace(observation_offset=Marker(Share(name))(offset))
@@ -101,15 +102,19 @@ def seen_steps(values: Tensor, layout: Layout) -> Array | None:
     return ~np.isnan(layout.to_grid(np.zeros(numbers.shape) if is_symbolic(values) else numbers)).all(-1)
 
 
-def _by_step(term: LinearSystem, rows: int | None, layout: Layout) -> LinearSystem:
+def _by_step(term: LinearSystem, rows: int | None, layout: Layout, seen: Array | None) -> LinearSystem:
+    def at_each_step(array: Tensor, name: str, core: int) -> Tensor:
+        of_state = not name.startswith("observation")
+        if name not in term.times or layout.index is None:
+            return by_step(array, name, core, rows, layout, of_state=of_state)
+        row_numbers = Table.of(pd.Series(np.arange(len(term.times[name])), term.times[name]), name, of_state=of_state)
+        return array[row_numbers.aligned(layout, rows, seen).values[..., 0].astype(int)]
+
     term = copy.copy(term)
-    timed = {
-        name: by_step(array, name, core, rows, layout, of_state=not name.startswith("observation"))
-        for name, array, core in zip(TIMED, term.arrays, CORE_AXES, strict=False)
-    }
-    term.arrays = term.arrays._replace(**timed)
+    timed = zip(TIMED, term.arrays, CORE_AXES, strict=False)
+    term.arrays = term.arrays._replace(**{name: at_each_step(array, name, core) for name, array, core in timed})
     if term.input_matrix is not None:
-        term.input_matrix = by_step(term.input_matrix, "input_matrix", 3, rows, layout)
+        term.input_matrix = at_each_step(term.input_matrix, "input_matrix", 3)
     return term
 
 

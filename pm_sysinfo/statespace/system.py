@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from pm_sysinfo.core.arrays import Tensor, backend, current_shape, current_value, is_symbolic, join
 from pm_sysinfo.core.op import apply
@@ -37,10 +38,11 @@ _STARTS = "(mean, cov), 'stationary', 'diffuse', or a list with one of them for 
 
 
 class Part(NamedTuple):
-    """The names of one term of a sum, and of its states. They are None while their number is unknown."""
+    """The names of one term of a sum, and of its states unless their number is unknown, and how many are diffuse."""
 
     name: str
     states: tuple[str, ...] | None
+    diffuse: int
 
 
 class LinearSystem:
@@ -117,6 +119,9 @@ class LinearSystem:
             self.input_matrix = arguments.loading_matrix(input_matrix, "input_matrix", varies, m, -2)
         self.name, self.state_names = str(name), _state_names(str(name), state_names, known(m))
         self._terms: tuple[LinearSystem, ...] = ()
+        given = transition, observation, process_cov, observation_cov, state_offset, observation_offset, input_matrix
+        tables = zip(_MAY_VARY, given, strict=True)
+        self.times = {key: x.index for key, x in tables if key in varying and isinstance(x, pd.Series | pd.DataFrame)}
         _leading_shape(self)
 
     @property
@@ -137,7 +142,7 @@ class LinearSystem:
                 state if states[state] == 1 else name if state == term.name else f"{name}: {state}"
                 for state in term.state_names
             )
-            parts.append(Part(name, own))
+            parts.append(Part(name, own, int(term.is_diffuse if is_symbolic(term.diffuse) else term.diffuse.sum())))
         return tuple(parts)
 
     @property

@@ -67,6 +67,7 @@ def following(times: pd.Index, count: int) -> pd.Index:
     """The ``count`` times that come after these sorted ones."""
     if isinstance(times, pd.DatetimeIndex) and (freq := _frequency(times)):
         return pd.date_range(times[-1], periods=count + 1, freq=freq)[1:]
+    _refuse_dates_as_numbers(times)
     if isinstance(times, pd.PeriodIndex):
         return pd.period_range(times[-1], periods=count + 1, freq=times.freq)[1:]
     if len(times) > 1 and (grid := _find_grid(times)):
@@ -192,17 +193,19 @@ def _guess_steps(ticks: Array) -> Array | None:
 
 def _check_meaning(index: pd.Index, steps: Array | None) -> None:
     """Refuse whole numbers that are probably not a count of steps."""
-    if index.dtype.kind not in "iu":
-        return
-    numbers, even = index.to_numpy(), steps is not None and steps[-1] == len(index) - 1
-    months = [numbers // scale for scale in (1, 100)]
-    if not even and any(((m >= 150001) & (m <= 220012) & ((m - 1) % 100 < 12)).all() for m in months):
-        raise ValueError(
-            f"The index holds numbers such as {numbers[0]}, which look like dates. "
-            f"Convert it with pd.to_datetime(index, format=...), {_AS_GIVEN}."
-        )
+    if not (even := steps is not None and steps[-1] == len(index) - 1):
+        _refuse_dates_as_numbers(index)
     if are_row_numbers(index) and not (even and index.is_monotonic_increasing):
         raise ValueError(
             "The index is unnamed whole numbers that skip or are out of order, so they could be times or just "
             f"old row numbers. Name it (.rename_axis('time')) to use them as times, {_AS_GIVEN}."
+        )
+
+
+def _refuse_dates_as_numbers(index: pd.Index) -> None:
+    months = [index.to_numpy() // scale for scale in (1, 100)] if index.dtype.kind in "iu" else []
+    if any(((m >= 150001) & (m <= 220012) & ((m - 1) % 100 < 12)).all() for m in months):
+        raise ValueError(
+            f"The index holds numbers such as {index[0]}, which look like dates. "
+            f"Convert it with pd.to_datetime(index, format=...), {_AS_GIVEN}."
         )

@@ -4,13 +4,15 @@ import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
+from scipy.special import gammaln
 
 import pm_sysinfo as psi
+from benchmarks import exact_models
 from models.nile import build, nile_flow
-from pm_sysinfo.inference.bridge import bridge
 from pm_sysinfo.statespace import kalman_smoother
 from tests.inference import known
 from tests.inference.known import QUIET, sample
+from tests.inference.test_bridge import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 
@@ -34,6 +36,14 @@ def test_known_evidence(case):
     assert evidence.reliable and not evidence.reason and not evidence.caveats
     assert evidence.se < 0.02
     assert abs(evidence.value - truth) < 4 * evidence.se + (5e-4 if case is known.line else 1e-8)
+
+
+@pytest.mark.parametrize("name", ["conjugate", "in_order", "lkj_prior", "schools_centred"])
+def test_hard_posteriors(name):
+    """NUTS misses the necks of the last two, which once cost 0.15 nats."""
+    model, truth = getattr(exact_models, name)()
+    evidence = psi.log_evidence(sample(model), model, **QUIET)
+    assert abs(evidence.value - truth) < min(4 * evidence.se, 0.05)
 
 
 @pytest.mark.parametrize(("column", "truth"), [("density", -310.128286), ("adj_density", -301.704602)])
@@ -70,9 +80,7 @@ def test_errors_are_honest_for_autocorrelated_chains():
         for t in range(1, 400):
             z[:, t] = 0.8 * z[:, t - 1] + 0.6 * z[:, t]
         points = law.ppf(stats.norm.cdf(z))
-        value, se = bridge(
-            lambda x: law.logpdf(x).sum(-1), points, law.logpdf(points).sum(-1), 1.5 - np.exp(points), rng
-        )
+        value, se, *_ = run(lambda x: ((1.5 * x - np.exp(x) - gammaln(1.5)).sum(-1), 1.5 - np.exp(x)), points, rng)
         errors.append(value / se)
     assert 0.75 < np.std(errors) < 1.25 and abs(np.mean(errors)) < 0.35
 

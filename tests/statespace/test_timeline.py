@@ -133,7 +133,10 @@ def test_time_varying_arrays_follow_their_rows():
         kalman_smoother(system(shuffled.x, "transition"), shuffled.y).loglik
         == kalman_smoother(system(x, "transition"), Y).loglik
     )
+    assert kalman_smoother(system(table.x[::-1]), sparse.y).loglik == expected
     with pytest.raises(ValueError, match="26 time steps, but the data have 30, counting those left out"):
+        kalman_smoother(system(sparse.x.to_numpy(), "transition"), sparse.y)
+    with pytest.raises(ValueError, match="transition has no row for 2021-04-01"):
         kalman_smoother(system(sparse.x, "transition"), sparse.y)
 
 

@@ -201,7 +201,7 @@ def _role(op: HiddenMarkovRV, usual: Role) -> Role:
     if not (order := op.chain.emission.order):
         return usual
     caveat = f"{{name}} is conditional on its first {order} value(s): compare only with models that are too."
-    return replace(usual, caveat=caveat)
+    return replace(usual, caveat=caveat, footing=f"{order} value(s) taken as given")
 
 
 results.smoothed.register(HiddenMarkovRV, posterior.smooth_states)

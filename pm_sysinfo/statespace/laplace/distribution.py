@@ -19,7 +19,7 @@ from pm_sysinfo.core.roles import Role, role_of
 from pm_sysinfo.core.rows import fixed_size
 from pm_sysinfo.statespace.arguments import known
 from pm_sysinfo.statespace.conditioned import Conditioned
-from pm_sysinfo.statespace.distribution import default_shape
+from pm_sysinfo.statespace.distribution import default_shape, start_role
 from pm_sysinfo.statespace.kalman import PARAMETERS
 from pm_sysinfo.statespace.laplace.families import Family, check_mode, draw, kernel_inputs, read_family
 from pm_sysinfo.statespace.laplace.likelihood import laplace_likelihood
@@ -185,9 +185,7 @@ def _ones(op: NonGaussianStateSpaceRV, rv: Any, rng: Any, size: Any, *parameters
 @role_of.register(NonGaussianStateSpaceRV)
 def _role(op: NonGaussianStateSpaceRV, usual: Role) -> Role:
     caveat = "The likelihood of {name} is Laplace's approximation: particle_check gives the evidence's correction."
-    if op.is_diffuse:
-        caveat += " It has a diffuse start: compare only with models that have the same diffuse states."
-    return replace(usual, exact=False, proper=not (op.is_diffuse and usual.kind == "prior"), caveat=caveat)
+    return start_role(op, replace(usual, exact=False, caveat=caveat))
 
 
 smoothed.register(NonGaussianStateSpaceRV, paths)

@@ -1,0 +1,102 @@
+"""Hamiltonian moves in warped coordinates: on the posterior itself, and on the way between it and a standard normal."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.inference.hamiltonian import State, move
+from pm_sysinfo.inference.proposals import Sample, log_normal
+from pm_sysinfo.inference.warps import Chain
+
+# From points, a row each, to their log densities and gradients.
+type Target = Callable[[Array], tuple[Array, Array]]
+
+_REFRESHES, _TUNING_POINTS, _MOST_LEAPS = 2, 100, 8
+_JUMPS, _MOST_FOR_JUMPS = 2, 50
+
+
+class Walker:
+    """The target as a density of the ``chain``'s z. ``spent`` counts its evaluations."""
+
+    def __init__(self, target: Target, chain: Chain, rng: np.random.Generator) -> None:
+        self.target, self.chain, self.rng = target, chain, rng
+        self.spent, self.step = 0, 1.0
+
+    @property
+    def leaps(self) -> int:
+        """Enough to cross a standard normal."""
+        return min(_MOST_LEAPS, int(np.ceil(2 / self.step)))
+
+    def _evaluate(self, z: Array) -> tuple[list[Array], Array, Array]:
+        self.spent += len(z)
+        stages, log_det = self.chain.forward(z)
+        reached = np.isfinite(stages[0]).all(1)
+        values, scores = self.target(stages[0] if reached.all() else np.where(reached[:, None], stages[0], 0))
+        return stages, np.where(reached & (values + log_det < np.inf), values + log_det, -np.inf), scores
+
+    @np.errstate(all="ignore")
+    def value(self, z: Array) -> Array:
+        return self._evaluate(z)[1]
+
+    @np.errstate(all="ignore")
+    def _state(self, beta: float, z: Array) -> State:
+        stages, values, scores = self._evaluate(z)
+        return _tempered(z, np.c_[values - log_normal(z), self.chain.pull(stages, scores) + z], beta)
+
+    def _tune(self, z: Array, beta: float) -> None:
+        """Set the step on copies of a few points, so that those that count move by a fixed rule."""
+        state = self._state(beta, z[:: max(1, len(z) // _TUNING_POINTS)])
+        for _ in range(5):
+            chance = move(partial(self._state, beta), state, self.step, self.leaps, self.rng)[1].mean()
+            self.step = min(1.5, self.step * np.exp(2 * (chance - 0.8)))
+            if abs(chance - 0.8) < 0.07 or self.step == 1.5:
+                break
+
+    def refresh(self, sample: Sample) -> Sample:
+        """The draws after some local moves, and if they can be accepted, some jumps."""
+        z, values, scores = sample.through(self.chain)
+        self._tune(z, 1.0)
+        state = _tempered(z, np.c_[values - log_normal(z), scores + z], 1.0)
+        for _ in range(_REFRESHES):
+            state = self._jump(state) if z.shape[1] <= _MOST_FOR_JUMPS else state
+            state = move(partial(self._state, 1.0), state, self.step, self.leaps, self.rng)[0]
+        points = self.chain.forward(state.points)[0][0]
+        return Sample(points, *self.target(points))
+
+    def _jump(self, state: State) -> State:
+        """Metropolis steps to independent draws of a Student t, whose tails reach where the draws may not have."""
+        (count, size), (z, values, _, _) = state.points.shape, state
+        freedom = 3 + size / 2
+
+        def log_student(z: Array) -> Array:
+            return -(freedom + size) / 2 * np.log1p(np.einsum("ij,ij->i", z, z) / freedom)
+
+        for _ in range(_JUMPS):
+            new = self.rng.standard_normal(z.shape) * np.sqrt(freedom / self.rng.chisquare(freedom, (count, 1)))
+            at_new = self.value(new)
+            taken = at_new - log_student(new) + self.rng.exponential(size=count) > values - log_student(z)
+            z, values = np.where(taken[:, None], new, z), np.where(taken, at_new, values)
+        return self._state(1.0, z)
+
+    def work(self, z: Array, betas: Array, report: Callable[[str], None]) -> Array:
+        """Σ Δβ ℓ as these points are annealed along normal^(1 − β) target^β, where ℓ = log target − log normal.
+
+        A run with falling ``betas`` sets the step, which its reverse must then share.
+        """
+        if betas[0] > betas[-1]:
+            self._tune(z, 1.0)
+        state = self._state(1.0, z)
+        total = (betas[1] - betas[0]) * state.extra[:, 0]
+        for k, (beta, change) in enumerate(zip(betas[1:-1], np.diff(betas)[1:], strict=True)):
+            report(f"annealing, step {k + 1} of {len(betas) - 2}")
+            start = _tempered(state.points, state.extra, beta)
+            state = move(partial(self._state, beta), start, self.step, self.leaps, self.rng)[0]
+            total = total + change * state.extra[:, 0]
+        return total
+
+
+def _tempered(z: Array, ratio: Array, beta: float) -> State:
+    """``ratio`` holds ℓ and then its gradient."""
+    return State(z, log_normal(z) + beta * ratio[:, 0], beta * ratio[:, 1:] - z, ratio)
