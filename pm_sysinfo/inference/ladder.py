@@ -32,7 +32,8 @@ def height(nats: Any) -> Any:
 
 def draw_ladder(axes: Axes, comparison: "Comparison") -> None:
     """Bars are two standard errors of an ELBO, and the grey band is two of log Z."""
-    table, evidence = comparison.table, comparison.log_evidence
+    table = comparison.table.astype(dict.fromkeys(["elbo", "elbo_se", "kl_gap", "kl_gap_se"], float))  # even if empty
+    evidence = comparison.log_evidence
     finite = np.isfinite(table.elbo)
     # An improper prior leaves the gaps known. Without even those, only differences between ELBOs are.
     has_top = bool(np.isfinite(evidence.value) or np.isfinite(table.kl_gap).any())

@@ -16,6 +16,8 @@ from pm_sysinfo.manifolds.symmetry import Folding
 # Entries are taken this many at a time, so that no copy of all the draws is made.
 _BLOCK = 256
 _PAIR_DRAWS, _PAIR_VALUES, _BATCHES = 1000, 4_000_000, 20
+# Each pair shown discounts the others from the same two variables, which mostly look alike.
+_REPEAT = 0.5
 
 
 class Entries:
@@ -89,7 +91,7 @@ class Marginals:
         return np.sort(self._ranking[:most])
 
     def worst_pairs(self, most: int) -> list[tuple[int, int]]:
-        """The ``most`` pairs of entries whose dependence some fit gets furthest wrong, worst first.
+        """The ``most`` pairs of entries whose dependence some fit gets furthest wrong, worst first and few alike.
 
         Dependence is Fisher's z of the correlation between two entries' ranks, or between one's rank and the
         other's distance from its middle rank, which sees a funnel. The 256 worst entries are each tried against
@@ -109,10 +111,15 @@ class Marginals:
             )
             errors[:, block] = np.max([np.abs(z - truth).max(0) for z in fitted] or [np.abs(truth).max(0)], axis=0)
         errors[np.tril_indices(len(errors))] = -1
-        most = min(most, int((errors >= 0).sum()))
-        best = np.argpartition(-errors.ravel(), most)[:most]
-        first, second = np.unravel_index(best[np.argsort(-errors.ravel()[best], kind="stable")], errors.shape)
-        return [(int(min(pair)), int(max(pair))) for pair in zip(order[first], order[second], strict=True)]
+        variables = np.unique([self.labels[k].partition("[")[0] for k in order], return_inverse=True)[1]
+        pairs = []
+        while len(pairs) < most and errors.max() >= 0:
+            row, column = np.unravel_index(errors.argmax(), errors.shape)
+            pairs.append((int(order[[row, column]].min()), int(order[[row, column]].max())))
+            errors[row, column] = -1
+            for one, other in {(variables[row], variables[column]), (variables[column], variables[row])}:
+                errors[np.ix_(variables[: len(errors)] == one, variables == other)] *= _REPEAT
+        return pairs
 
     def slowest(self, most: int) -> Array:
         """Positions of the ``most`` entries whose means over stretches of a chain vary most, slowest first."""

@@ -90,11 +90,11 @@ def _along(axes: Axes, name: str, marginals: Marginals, entry: int) -> list[Arra
     axis = axes.xaxis if name == "x" else axes.yaxis
     samples = [marginals.mcmc[..., entry].ravel(), *(draws[:, entry] for draws in marginals.fits.values())]
     low, high = _range(samples[0])
-    is_log = not any((x < 0).any() for x in samples) and low > 0 and high > max(100 * low, 5 * np.median(samples[0]))
+    is_log = not any((x < 0).any() for x in samples) and low > 0 and high > max(30 * low, 5 * np.median(samples[0]))
     if is_log:
         with np.errstate(divide="ignore"):
             samples = [np.log10(x) for x in samples]
-        axis.set_major_formatter(lambda power, _: f"{10**power:g}" if abs(power) < 300 else f"1e{power:.0f}")
+        axis.set_major_formatter(lambda power, _: f"{10**power:.4g}" if abs(power) < 300 else f"1e{power:.0f}")
     axis.set_major_locator(MaxNLocator(4, integer=bool(is_log)))
     ranges = np.array([_range(x) for x in samples])
     low, high = ranges[0]

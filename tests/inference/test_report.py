@@ -91,6 +91,11 @@ def test_the_page_stands_alone_and_users_text_stays_text(report, tmp_path):
     assert not pyplot.get_fignums()
 
 
+def test_mcmc_alone_makes_a_page(report, tmp_path):
+    alone = psi.compare_inference(report.model, fits={}, idata=report.idata, **QUIET)
+    assert "The log evidence is" in alone.to_html(tmp_path / "page.html").read_text(encoding="utf-8")
+
+
 def test_a_notebook_gets_a_table_that_is_not_typeset(report):
     html = report._repr_html_()
     page = Page(html)
@@ -214,6 +219,15 @@ def test_planted_faults_are_found_among_3000_entries_in_little_memory():
     assert pairs == [(17, 2900), (40, 1500)]
     assert peak < 8 * 3000**2 / 2
     assert marginals.worst(5).tolist() == [5, 6, 17, 40, 2900] and marginals.slowest(1).tolist() == [77]
+
+
+def test_the_pairs_shown_are_not_all_alike():
+    mcmc, fit = np.random.default_rng(0).normal(size=(2, 2000, 8))
+    mcmc[:, :6] += 2 * mcmc[:, :1]
+    mcmc[:, 7] += 0.7 * mcmc[:, 6]
+    marginals = Marginals([*(f"x[{k}]" for k in range(6)), "a", "b"], mcmc[None], {"fit": fit})
+    pairs = marginals.worst_pairs(100)
+    assert (6, 7) in pairs[1:4] and len(pairs) == len(set(pairs)) == 28
 
 
 def test_a_picture_that_cannot_be_drawn_is_refused(report):
