@@ -96,7 +96,7 @@ def race(name: str, family: str) -> dict[str, Any]:
     theirs, settings = tune(model, family, arrived)
     # New models, so that both compile, from caches that are now warm.
     optimiser, rate, draws, steps = settings or ("adam", 0.01, 1, 1)
-    options = {"obj_optimizer": getattr(pm, optimiser)(learning_rate=rate), "obj_n_mc": draws}
+    options = {"obj_optimizer": getattr(pm, optimiser)(learning_rate=pytensor.shared(rate)), "obj_n_mc": draws}
     ours_model, their_model = build(name), build(name)
     whole = timed(lambda: METHODS[family](model=their_model).fit(steps, **options, **quiet))[1]
     return {

@@ -130,7 +130,8 @@ def compare_inference(
         foldings = {name: chart.folding for name, chart in density.charts.items()}
         entries = Entries(posterior, [variable.name for variable in model.free_RVs], foldings)
     usual = [family for family in ("meanfield", "fullrank") if density.size <= MOST_UNASKED[family]]
-    labels, made, measured, judgements = usual if fits is None else list(given), {}, {}, {}
+    labels, made, measured = usual if fits is None else list(given), {}, {}
+    judgements: dict[str, Judgement] = {}
 
     @cache
     def reference_for(own: Density) -> Reference:

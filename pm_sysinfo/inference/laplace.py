@@ -68,5 +68,5 @@ def _if_smooth(target: Target, point: Array, root: Array, name_of: Callable[[Any
             f"There is no Laplace fit: the mode has no definite Hessian, as {name!r} has a kink or a flat top there. "
             + _INSTEAD
         )
-    triangle = np.linalg.qr(root.T, mode="r")
+    triangle = np.linalg.qr(root.T).R
     return Gaussian(point, triangle.T * np.sign(np.diag(triangle)))

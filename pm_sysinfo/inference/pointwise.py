@@ -102,7 +102,7 @@ def _call(typing: Any, address: Any, x: Any, shared: Any) -> Any:
 
 def _loop(address: int, points: Array, shared: Any, out: Array) -> None:
     for i in range(len(points)):
-        row = _call(address, points[i], shared)  # type: ignore[call-arg]
+        row = _call(address, points[i], shared)
         for j in range(min(len(row), out.shape[1])):
             out[i, j] = row[j]
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pymc as pm
 import xarray as xr
 from arviz_base import from_dict
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+from threadpoolctl import ThreadpoolController
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.checks import check_count
@@ -24,6 +26,8 @@ from pm_sysinfo.manifolds.recentring import Charts, needs_centre, pilot
 
 FAMILIES = ("meanfield", "fullrank", "laplace", "student")
 MOST_FULLRANK = 1000
+_THREADED_SIZE = 200
+_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,9 @@ def fit_density(
             f"A {family} fit takes up to {MOST_FULLRANK:,} parameters, but the model has {density.size:,}. "
             "Use family='meanfield'."
         )
-    with progress(f"Fitting {family}", progressbar) as report:
+    # Threads gain nothing on small matrices, and waiting for them on a busy machine made fits 50 times slower.
+    threads = None if family != "meanfield" and density.size > _THREADED_SIZE else 1
+    with progress(f"Fitting {family}", progressbar) as report, _thread_pools().limit(limits=threads):
         report("compiling")
         target, point = density.value_and_gradient, _finite_start(density, start, rng)
         began = time.perf_counter()
