@@ -12,6 +12,8 @@ PARTS = {
     "hmm": ("hidden_markov", "main"),
     "airline": ("airline", "main"),
     "panels": ("panels", "main"),
+    "honesty": ("evidence", "honesty"),
+    "evidence": ("evidence", "speed"),
     "startup": ("startup", "main"),
     "manifolds": ("manifolds", "main"),
     "draws": ("manifolds", "draws"),

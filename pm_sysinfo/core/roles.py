@@ -70,3 +70,8 @@ def roles(model: pm.Model) -> dict[Any, Role]:
         found[potential] = role = role_of_potential(potential.owner and potential.owner.op, potential, model)
         found |= {variable: Role("prior") for variable in model.free_RVs if variable.name in role.covers}
     return found
+
+
+def inseparable(model: pm.Model) -> list[str]:
+    """The imputed entries of multivariate data. PyMC gives them and the observed entries one density, filed as data."""
+    return [free.name for free in model.free_RVs if any(free.owner is seen.owner for seen in model.observed_RVs)]

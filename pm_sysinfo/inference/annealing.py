@@ -13,8 +13,8 @@ from pm_sysinfo.inference.warps import Chain
 # From points, a row each, to their log densities and gradients.
 type Target = Callable[[Array], tuple[Array, Array]]
 
-_REFRESHES, _TUNING_POINTS, _MOST_LEAPS = 2, 100, 8
-_JUMPS, _MOST_FOR_JUMPS = 2, 50
+_TUNING_POINTS, _MOST_LEAPS = 100, 8
+_JUMPS, _MOST_FOR_JUMPS, _STRIDES = 3, 50, 3
 
 
 class Walker:
@@ -54,31 +54,30 @@ class Walker:
             if abs(chance - 0.8) < 0.07 or self.step == 1.5:
                 break
 
-    def refresh(self, sample: Sample) -> Sample:
-        """The draws after some local moves, and if they can be accepted, some jumps."""
-        z, values, scores = sample.through(self.chain)
+    def refresh(self, sample: Sample, drivers: Array) -> Sample:
+        """The draws after some local moves, some strides along the ``drivers``, and in few dimensions some jumps."""
+        z, values, _ = sample.through(self.chain)
         self._tune(z, 1.0)
-        state = _tempered(z, np.c_[values - log_normal(z), scores + z], 1.0)
-        for _ in range(_REFRESHES):
-            state = self._jump(state) if z.shape[1] <= _MOST_FOR_JUMPS else state
-            state = move(partial(self._state, 1.0), state, self.step, self.leaps, self.rng)[0]
-        points = self.chain.forward(state.points)[0][0]
-        return Sample(points, *self.target(points))
-
-    def _jump(self, state: State) -> State:
-        """Metropolis steps to independent draws of a Student t, whose tails reach where the draws may not have."""
-        (count, size), (z, values, _, _) = state.points.shape, state
-        freedom = 3 + size / 2
+        (count, size), freedom = z.shape, 3 + z.shape[1] / 2
 
         def log_student(z: Array) -> Array:
             return -(freedom + size) / 2 * np.log1p(np.einsum("ij,ij->i", z, z) / freedom)
 
-        for _ in range(_JUMPS):
+        for _ in range(_JUMPS if size <= _MOST_FOR_JUMPS else 0):  # A t's tails reach where the draws may not have.
             new = self.rng.standard_normal(z.shape) * np.sqrt(freedom / self.rng.chisquare(freedom, (count, 1)))
-            at_new = self.value(new)
-            taken = at_new - log_student(new) + self.rng.exponential(size=count) > values - log_student(z)
-            z, values = np.where(taken[:, None], new, z), np.where(taken, at_new, values)
-        return self._state(1.0, z)
+            z, values = self._metropolis(z, values, new, log_student(z) - log_student(new))
+        for _ in range(_STRIDES if len(drivers) else 0):
+            new = z.copy()
+            new[np.arange(count), self.rng.choice(drivers, count)] += self.rng.normal(0, 2.5, count)
+            z, values = self._metropolis(z, values, new, 0.0)
+        state = move(partial(self._state, 1.0), self._state(1.0, z), self.step, self.leaps, self.rng)[0]
+        points = self.chain.forward(state.points)[0][0]
+        return Sample(points, *self.target(points))
+
+    def _metropolis(self, z: Array, values: Array, new: Array, log_odds: Array | float) -> tuple[Array, Array]:
+        at_new = self.value(new)
+        taken = at_new + log_odds + self.rng.exponential(size=len(z)) > values
+        return np.where(taken[:, None], new, z), np.where(taken, at_new, values)
 
     def work(self, z: Array, betas: Array, report: Callable[[str], None]) -> Array:
         """Σ Δβ ℓ as these points are annealed along normal^(1 − β) target^β, where ℓ = log target − log normal.

@@ -23,9 +23,9 @@ from pm_sysinfo.inference.annealing import Target, Walker
 from pm_sysinfo.inference.proposals import Proposal, Sample, choose_proposal
 
 # Moving the draws on must change a mean by this many standard errors to show that they had not settled.
-_DRIFT, _MOST_ROUNDS, _SMALL, _FAR = 3.0, 10, 50, 0.25
+_DRIFT, _MOST_ROUNDS, _SMALL, _FAR = 3.0, 15, 50, 0.25
 # The far end of a neck stays out of reach. On funnels of known evidence it held up to this share of what moving found.
-_UNREACHED = 0.2
+_UNREACHED = 0.25
 _MOST_NUMBERS, _FEWEST_ANNEALED, _ANNEALING_LOSS = 2**22, 128, 2.0
 
 
@@ -61,25 +61,30 @@ def bridge(
         train, held_out = (Sample(*(x[rows] for x in sample)) for rows in (slice(fitted), slice(fitted, judged)))
         return choose_proposal(train, held_out, hubs, rng)
 
+    proposal, drifted, history, settled = propose(sample), None, [], True
+    walker = Walker(target, proposal.chain, rng)
+
     def direct(goal: float) -> tuple[Sample, Bridge]:
         held_out = Sample(*(x[judged:] for x in sample)).through(proposal.chain)
         return held_out, _direct(walker, proposal, held_out, chains, goal, budget, report)
 
-    proposal, drifted, calm, enough = propose(sample), None, 0, 2 if size <= _SMALL else 1
-    walker = Walker(target, proposal.chain, rng)
     # NUTS misses the necks of funnels and the ends of heavy tails, and so would the bridge. The warps remove both.
-    if proposal.has_funnel or (size <= _SMALL and proposal.spread > _FAR):
-        unmoved = direct(np.inf)[1].value
+    if len(proposal.drivers) or (size <= _SMALL and proposal.spread > _FAR):
+        history = [direct(np.inf)[1]]
         for _ in range(_MOST_ROUNDS):
             report("moving the draws on")
-            before, sample = sample, walker.refresh(sample)
+            before, sample = sample, walker.refresh(sample, proposal.drivers)
             entry, drift = _drift(before.points, sample.points, chains)
-            calm = calm + 1 if drift < _DRIFT + np.sqrt(2 * np.log(size)) / 3 else 0
-            drifted = entry if drifted is None and not calm else drifted
-            if calm == enough:
-                break
             proposal = propose(sample)
             walker.chain = proposal.chain
+            history.append(direct(np.inf)[1])
+            calm = drift < _DRIFT + np.sqrt(2 * np.log(size)) / 3
+            drifted = entry if drifted is None and not calm else drifted
+            # A neck opens slowly at first, so an inexact warp must give the same answer for longer.
+            rounds = 1 if size > _SMALL else 2 if proposal.spread < _FAR / 2 else 3
+            recent = [e._replace(se=min(e.se, 1.5 * history[-1].se)) for e in history[-1 - rounds :]]
+            if settled := calm and len(history) > rounds and not _change(recent):
+                break
 
     held_out, estimate = direct(target_se)
     for _ in range(4):
@@ -92,10 +97,16 @@ def bridge(
         annealed = _annealed(walker, proposal, held_out, chains, spend, report)
         proposal = proposal._replace(spread=annealed.se**2 * spend / (_ANNEALING_LOSS * walker.leaps))
         estimate = annealed if annealed.se < estimate.se else estimate
-    if drifted is None:
-        return estimate
-    se = np.hypot(estimate.se, _UNREACHED * np.nan_to_num(estimate.value - unmoved))
-    return Bridge(estimate.value, float(se), drifted, calm == enough)
+    se = np.hypot(estimate.se, _UNREACHED * _change([*history, estimate]))
+    return Bridge(estimate.value, float(se), drifted if settled or drifted is not None else entry, settled)
+
+
+def _change(estimates: list[Bridge]) -> float:
+    """The most by which an earlier estimate differs from the last, beyond what their errors explain."""
+    last = estimates[-1]
+    return float(
+        np.nanmax([0, *(abs(e.value - last.value) - 2.5 * np.hypot(e.se, last.se) - 0.002 for e in estimates)])
+    )
 
 
 def _by_chain(values: Array, chains: int) -> Array:

@@ -79,8 +79,10 @@ class Proposal(NamedTuple):
     spread: float  # the variance of log p − log q on held-out draws, for a standard normal base
 
     @property
-    def has_funnel(self) -> bool:
-        return any(isinstance(warp, Funnel) and warp.drivers for warp in self.chain.warps)
+    def drivers(self) -> Array:
+        """The entries that set the scales of others."""
+        funnels = (warp.heads[: warp.drivers] for warp in self.chain.warps if isinstance(warp, Funnel))
+        return next(funnels, np.empty(0, int))
 
 
 def choose_proposal(train: Sample, held_out: Sample, hubs: Array, rng: np.random.Generator) -> Proposal:

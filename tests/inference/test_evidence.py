@@ -129,10 +129,13 @@ def test_bad_draws_are_marked_unreliable(standard_normal, idata, reason):
 
 
 def test_poor_overlap_is_marked_unreliable():
-    """Exact draws, of a posterior that no Gaussian covers."""
+    """Exact draws of a posterior that no Gaussian covers: enough to fit its tails, and then too few."""
+    draws = np.random.default_rng(0).standard_cauchy((4, 300, 40))
     with pm.Model():
         pm.Cauchy("x", 0, 1, shape=40)
-        evidence = psi.log_evidence(draws_of(np.random.default_rng(0).standard_cauchy((4, 300, 40))), **QUIET)
+        evidence = psi.log_evidence(draws_of(draws), **QUIET)
+        assert evidence.reliable and abs(evidence.value) < 4 * evidence.se
+        evidence = psi.log_evidence(draws_of(draws[:, :60]), **QUIET)
     assert not evidence.reliable and "overlap the proposal poorly" in evidence.reason
 
 
