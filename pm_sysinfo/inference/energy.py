@@ -8,6 +8,7 @@ import pymc as pm
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.progress import Report, progress
+from pm_sysinfo.core.roles import inseparable
 from pm_sysinfo.inference.density import Density
 from pm_sysinfo.inference.variational import as_fit
 
@@ -20,7 +21,7 @@ class FreeEnergy:
 
     Energy and entropy are taken in the unconstrained coordinates; the others are the same in any. With an
     improper prior, elbo, energy and complexity hold an arbitrary constant. If the fit puts mass where the
-    model has none, elbo is −inf.
+    model has none, elbo is −inf. Complexity and residual are NaN if multivariate data are imputed.
     """
 
     elbo: float
@@ -59,6 +60,8 @@ def measure(density: Density, distribution: Any, rng: np.random.Generator, repor
         ratios, likelihoods = np.append(ratios, value - log_q), np.append(likelihoods, likelihood)
         surprises = np.append(surprises, -log_q)
         report(f"{len(ratios):,} draws")
+    if inseparable(density.model):
+        likelihoods[:] = np.nan
     if isinstance(exact := getattr(distribution, "entropy", None), float) and np.isfinite(exact):
         surprises = np.full(len(ratios), exact)
     with np.errstate(invalid="ignore"):

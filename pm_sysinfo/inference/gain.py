@@ -19,10 +19,10 @@ from pm_sysinfo.core.charts import with_transforms
 from pm_sysinfo.core.gibbs import GibbsLoss
 from pm_sysinfo.core.progress import progress
 from pm_sysinfo.inference.density import Density, check_model, density_around
-from pm_sysinfo.inference.evidence import evaluate_draws, log_evidence, log_normaliser, why_no_evidence
+from pm_sysinfo.inference.evidence import evaluate_draws, log_evidence, log_normaliser
 from pm_sysinfo.inference.marginal_density import chain_mean
 from pm_sysinfo.inference.priors import kept_mass
-from pm_sysinfo.inference.tempered import TARGET_SE, check_effort, even_charts, temper
+from pm_sysinfo.inference.tempered import TARGET_SE, check_effort, check_prior, even_charts, temper
 from pm_sysinfo.inference.variable_gain import Gain, VariableGains
 
 
@@ -78,8 +78,7 @@ def information_gain(
     ``var_names`` picks the free variables that get a row. ``base=2`` gives bits. Priors must be proper.
     """
     (nats, unit), model, rng = _unit(base), check_model(model), np.random.default_rng(random_seed)
-    if improper := why_no_evidence(model):
-        raise ValueError(f"{improper} Nor is there an information gain.")
+    check_prior(model)
     free = [variable.name for variable in model.free_RVs]
     names = free if var_names is None else [var_names] if isinstance(var_names, str) else list(var_names)
     if unknown := [name for name in names if name not in free]:
@@ -118,7 +117,8 @@ def compatible_information(
     and is negative if G misleads. The first term comes from `tempered_evidence`, with its ``target_se`` in nats.
     """
     (nats, unit), model, rng = _unit(base), check_model(model), np.random.default_rng(random_seed)
-    check_effort(model, target_se, max_evaluations)
+    check_effort(target_se, max_evaluations)
+    check_prior(model)
     density = _with_energy(model, energy)
     # Only for its verdict on the draws.
     evidence = log_evidence(idata, model, random_seed=rng, progressbar=progressbar)

@@ -11,6 +11,7 @@ import pymc as pm
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.checks import check_count
 from pm_sysinfo.core.progress import Report, progress
+from pm_sysinfo.core.roles import inseparable
 from pm_sysinfo.inference.density import Density, check_model, density_of
 from pm_sysinfo.inference.evidence import Evidence, caveats_of, why_no_evidence
 from pm_sysinfo.inference.priors import prior_points
@@ -26,7 +27,7 @@ TARGET_SE = 0.05
 _USUAL_EVALUATIONS, _USUAL_NUMBERS = 20_000_000, 10**9
 _MOST_SIZE, _PILOT, _LEAST_POPULATIONS, _LEAST_POINTS, _USUAL_POINTS, _MOST_POINTS = 1000, 600, 40, 8, 400, 1000
 _MOST_NUMBERS = 2**21  # in the points that move at once
-_MOST_SE, _LEAST_EVENNESS, _MOST_OVERFLOW = 0.25, 0.35, 0.002
+_MOST_SPREAD, _LEAST_EVENNESS, _MOST_OVERFLOW = 0.8, 0.35, 0.002
 _COLUMNS = ["log_likelihood", "log_z", "log_z_se"]
 
 
@@ -63,19 +64,26 @@ def tempered_evidence(
     mode that holds almost no mass until the last temperatures.
     """
     model = check_model(model)
-    check_effort(model, target_se, max_evaluations)
+    check_effort(target_se, max_evaluations)
+    check_prior(model)
     with progress("Tempering", progressbar) as report:
         density = density_of(model, even_charts(model))
         return temper(density, target_se, max_evaluations, np.random.default_rng(random_seed), report)
 
 
-def check_effort(model: pm.Model, target_se: float, max_evaluations: int | None) -> None:
+def check_effort(target_se: float, max_evaluations: int | None) -> None:
     if not target_se > 0:
         raise ValueError(f"target_se must be positive, not {target_se!r}.")
     if max_evaluations is not None:
         check_count(max_evaluations, "max_evaluations", 1)
+
+
+def check_prior(model: pm.Model) -> None:
+    """Raises `ValueError` unless the model has a proper prior that is apart from its likelihood."""
     if improper := why_no_evidence(model):
         raise ValueError(improper)
+    if names := inseparable(model):
+        raise ValueError(f"{names} share one density with the observed entries, so they have no prior of their own.")
 
 
 def even_charts(model: pm.Model) -> Charts:
@@ -145,12 +153,13 @@ def _path(stones: list[Stone], whole: Walk) -> pd.DataFrame:
 
 
 def _faults(density: Density, whole: Walk, overflow: Array) -> list[str]:
-    faults, (_, se, shares) = [], pool(whole.log_z[:, -1])
+    ends, faults = whole.log_z[:, -1], []
+    spread, shares = ends[np.isfinite(ends)].std(), pool(ends)[2]
     if overflow.max() > _MOST_OVERFLOW:
         faults.append(
             f"The prior of {density.owner(overflow.argmax())!r} is so vague that {overflow.max():.1%} of its draws "
             "overflow. They count as having no likelihood."
         )
-    if not se < _MOST_SE or (shares @ shares) * len(shares) > 1 / _LEAST_EVENNESS:
-        faults.append("A few populations carry the estimate, so its error may be far larger. Raise max_evaluations.")
+    if spread > _MOST_SPREAD or (shares @ shares) * len(shares) > 1 / _LEAST_EVENNESS:
+        faults.append("The populations disagree widely, so the error may be far larger. Raise max_evaluations.")
     return faults

@@ -63,15 +63,16 @@ class VariableGains:
         chains, draws, size = self.draws.points.shape
         if chains * draws < _LEAST_DRAWS:
             raise _RefusedError(f"It needs at least {_LEAST_DRAWS} draws.")
-        own = self.draws.points[..., self.columns[variable]]
+        held = self._held(variable)
+        own = self.draws.points[..., self._places(held)]
         wanted = np.clip(_OUTER_NUMBERS // size, 250, 2000)
         thin = slice(None, None, max(1, min(chains * draws // wanted, draws // 10)))
-        prior, used = self._prior(variable, thin)
+        prior, used = self._prior(held, thin)
         if own.shape[-1] <= _MOST_NEIGHBOURLY:
             return _difference(by_neighbours(own), prior, used)
         bounds = [_difference(by_gaussian(own), prior, used)]
         if size <= _MOST_INTEGRATED:
-            joint = self._joint(variable, thin)
+            joint = self._joint(held, thin)
             prior = Logs(prior.values[:, thin], prior.slack) if used != thin else prior
             if joint.slack <= _MOST_SLACK:
                 return _difference(Logs(joint.values, joint.slack + self.evidence.se), prior)
@@ -80,29 +81,38 @@ class VariableGains:
         gain, se, *_ = max(bounds, key=lambda bound: bound.gain - 2 * bound.se)
         return Gain(max(gain, 0.0), se, "lower bound", "The other variables are too many or too far from Gaussian.")
 
-    def _joint(self, variable: Any, thin: slice) -> Logs:
+    def _held(self, variable: Any) -> list[Any]:
+        """It, and for a vector the variables above it if they bear on nothing else. They add nothing to its gain."""
+        above = self._family({variable}) - {variable}
+        others = (term for term in self.parents if term not in above and term is not variable)
+        if len(self.columns[variable]) <= _MOST_NEIGHBOURLY or any(self.parents[term] & above for term in others):
+            return [variable]
+        return [variable, *(v for v in self.columns if v in above)]
+
+    def _places(self, variables: list[Any]) -> Array:
+        return np.concatenate([self.columns[variable] for variable in variables])
+
+    def _joint(self, held: list[Any], thin: slice) -> Logs:
         """log p(x, y) − log Z."""
-        order = np.concatenate([self.columns[v] for v in sorted(self.columns, key=lambda v: v is not variable)])
+        order = self._places([*held, *(v for v in self.columns if v not in held)])
         points, scores, back = self.draws.points[..., order], self.draws.scores[..., order], np.argsort(order)
 
         def log_density(x: Array) -> Array:
             return self.density.value(x[:, back]) - self.evidence.value
 
-        return by_integrating(log_density, points, scores, len(self.columns[variable]), thin, self.rng)
+        return by_integrating(log_density, points, scores, len(self._places(held)), thin, self.rng)
 
-    def _prior(self, variable: Any, thin: slice) -> tuple[Logs, slice]:
+    def _prior(self, held: list[Any], thin: slice) -> tuple[Logs, slice]:
         """log p(x), and the draws at which it was found."""
-        family = self._family({variable})
-        above = [v for v in self.model.free_RVs if v in family - {variable}]
-        terms, constant = self._terms(variable, family)
-        columns = np.concatenate([self.columns[v] for v in (variable, *above)])
-        points, log_density = self.draws.points[..., columns], self._function(terms, [variable, *above])
+        family = self._family(set(held))
+        above = [v for v in self.columns if v in family and v not in held]
+        (terms, constant), columns = self._terms(held[0], family), self._places(held + above)
+        points, log_density = self.draws.points[..., columns], self._function(terms, held + above)
         if not above:
             values = log_density(points.reshape(-1, len(columns))).reshape(points.shape[:2])
             return Logs(values - constant, self.density.prior_mass.se if constant else 0.0), slice(None)
-        held = len(self.columns[variable])
-        pool = Pool(self._prior_points[:, columns[held:]], self._function(above, above))
-        logs = by_integrating(log_density, points, None, held, thin, self.rng, pool)
+        pool = Pool(self._prior_points[:, self._places(above)], self._function(above, above))
+        logs = by_integrating(log_density, points, None, len(self._places(held)), thin, self.rng, pool)
         if not logs.slack <= _MOST_SLACK:
             raise _RefusedError(f"{[v.name for v in above]} could not be integrated out of its prior.")
         return logs, thin

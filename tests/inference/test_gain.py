@@ -149,3 +149,12 @@ def test_each_part_of_the_free_energy_has_an_honest_error_with_no_closed_entropy
     exact = measure(density, q, rng, lambda _: None)[0]
     assert (exact.entropy, exact.entropy_se) == (pytest.approx(entropy), 0)
     assert exact.energy == pytest.approx(truth["energy"])
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_imputed_entries_with_no_prior_of_their_own_are_refused():
+    with pm.Model():
+        pm.MvNormal("y", pm.Normal("mu", shape=2), np.eye(2) + 0.5, observed=np.ma.array([1.0, 0], mask=[0, 1]))
+        for call in (psi.inference.tempered_evidence, lambda: psi.information_gain(None)):
+            with pytest.raises(ValueError, match=r"y_unobserved.*no prior of their own"):
+                call()

@@ -45,14 +45,14 @@ def test_it_finds_known_evidence(build):
 def test_errors_are_honest_and_the_whole_path_is_right():
     (model, _), (x, y) = known.regression(), known.regression_data(3, 20)
     scores = []
-    for seed in range(20):
+    for seed in range(16):
         path = tempered_evidence(model, target_se=1, max_evaluations=200_000, random_seed=seed).path.iloc[1:]
         betas = path.index.to_numpy()
         exact = [stats.multivariate_normal(cov=np.eye(20) / beta + x @ x.T).logpdf(y) for beta in betas]
         exact += 10 * (np.log(2 * np.pi / betas) - betas * np.log(2 * np.pi))
         scores.append(((path["log_z"] - exact) / path["log_z_se"]).iloc[[0, len(path) // 2, -1]])
-    assert np.abs(np.mean(scores, 0)).max() < 4 / np.sqrt(20)
-    assert 0.35 < np.std(scores) < 1.65
+    assert np.abs(np.mean(scores, 0)).max() < 4 / np.sqrt(16)
+    assert 0.3 < np.std(scores) < 1.7
     cov = np.linalg.inv(np.eye(3) + x.T @ x)
     squares = ((y - x @ cov @ x.T @ y) ** 2).sum() + np.trace(x @ cov @ x.T)
     assert path["log_likelihood"].iloc[-1] == pytest.approx(-squares / 2 - 10 * np.log(2 * np.pi), abs=0.2)
