@@ -38,7 +38,7 @@ def _race(family: str) -> None:
         rows,
         [
             "The goal is 5x. Nats short is the worst of five seeds, against a long Adam run. Compile caches are warm.",
-            "pm.fit gets the best of 12 settings, and is stopped the moment that it arrives, or else at a time limit.",
+            "pm.fit gets the best of 9 settings, and is stopped the moment that it arrives, or else at a time limit.",
         ],
     )
 

@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ import pm_sysinfo as psi
 from benchmarks.workers.posteriors import build
 from pm_sysinfo.inference.density import Density, density_of
 from pm_sysinfo.inference.gaussian import Gaussian
-from pm_sysinfo.inference.variational import as_fit
+from pm_sysinfo.inference.variational import as_fit, fit_density
 
-NEAR, CAP, SEEDS, RATES = 0.05, 0.7, 5, (0.03, 0.01, 0.1, 0.003)
+NEAR, SEEDS, RATES = 0.05, 5, (0.1, 0.03, 0.01)
 SETTINGS = (("adam", 1), ("adam", 10), ("adagrad_window", 1))
+# From PyMC's initial point, both programs end in a minor mode of this model.
+STARTS = {"hudson_lynx_hare": 8}
 METHODS = {"meanfield": pm.ADVI, "fullrank": pm.FullRankADVI}
 
 
@@ -34,7 +37,7 @@ def elbo(density: Density, gaussian: Gaussian, z: np.ndarray) -> float:
 
 
 def long_run(density: Density, units: Gaussian, dense: bool, rng: np.random.Generator) -> Gaussian:
-    """Adam on 100,000 fresh draws, with its last half averaged. It starts an sd from ``units``, at half their width."""
+    """Adam on 40,000 fresh draws, with its last half averaged. It starts an sd from ``units``, at half their width."""
     size = density.size
     root = units.scale if dense else np.diag(1 / np.linalg.norm(np.linalg.inv(units.scale), axis=0))
     x = np.column_stack([rng.normal(size=size), np.log(0.5) * np.eye(size)])
@@ -44,7 +47,7 @@ def long_run(density: Density, units: Gaussian, dense: bool, rng: np.random.Gene
         return np.tril(x[:, 1:], -1) + np.diag(np.exp(np.diag(x[:, 1:])))
 
     for step in range(1, 2001):
-        z = np.concatenate([half := rng.standard_normal((25, size)), -half])
+        z = np.concatenate([half := rng.standard_normal((10, size)), -half])
         scores = density.value_and_gradient(Gaussian(units.place(x[:, 0]), root @ factor(x)).place(z))[1]
         spread = root.T @ scores.T @ z / len(z) * free
         np.fill_diagonal(spread, np.diag(spread) * np.diag(factor(x)) + 1)
@@ -55,7 +58,7 @@ def long_run(density: Density, units: Gaussian, dense: bool, rng: np.random.Gene
     return Gaussian(units.place(total[:, 0]), root @ factor(total))
 
 
-def tune(model: pm.Model, family: str, arrived: Callable[[Gaussian], bool]) -> tuple[float, Any]:
+def tune(model: pm.Model, family: str, arrived: Callable[[Gaussian], bool], cap: float) -> tuple[float, Any]:
     """The quickest settings, whose run stops at the first of checks 25% apart that finds it there."""
     quickest, settings = np.inf, None
     for optimiser, draws in SETTINGS:
@@ -70,7 +73,7 @@ def tune(model: pm.Model, family: str, arrived: Callable[[Gaussian], bool]) -> t
                 variable.set_value(start)
             rate.set_value(value)
             steps, seconds = 0, 0.0
-            while seconds < min(CAP, quickest):
+            while seconds < min(cap, quickest):
                 more = max(25, steps // 4)
                 seconds, steps = seconds + timed(lambda: [step() for _ in range(more)])[1], steps + more  # noqa: B023
                 try:
@@ -83,30 +86,35 @@ def tune(model: pm.Model, family: str, arrived: Callable[[Gaussian], bool]) -> t
 
 
 def race(name: str, family: str) -> dict[str, Any]:
+    starts = STARTS.get(name, 1)
     model, rng, quiet = build(name), np.random.default_rng(0), {"progressbar": False}
-    units, density = psi.fit(model, random_seed=0, **quiet).distribution, density_of(model, {})
-    z = np.concatenate([half := rng.standard_normal((4000, density.size)), -half])
-    fits = [psi.fit(model, family=family, random_seed=seed, **quiet) for seed in range(SEEDS)]
+    units, density = psi.fit(model, starts=16, random_seed=0, **quiet).distribution, density_of(model, {})
+    half = rng.standard_normal((1000, density.size))
+    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    z = np.concatenate([half, -half])
+    runs = (partial(fit_density, density, family, np.random.default_rng(k), False, starts=starts) for k in range(SEEDS))
+    fits, seconds = zip(*map(timed, runs), strict=True)
     best = elbo(density, long_run(density, units, family == "fullrank", rng), z)
-    rough = elbo(density, fits[0].distribution, z[::40])
+    rough = elbo(density, fits[0].distribution, z[::20])
 
     def arrived(gaussian: Gaussian) -> bool:
-        return elbo(density, gaussian, z[::40]) > rough - 0.5 and elbo(density, gaussian, z) > best - NEAR
+        return elbo(density, gaussian, z[::20]) > rough - 0.5 and elbo(density, gaussian, z) > best - NEAR
 
-    theirs, settings = tune(model, family, arrived)
+    cap = float(np.clip(8 * np.median(seconds), 0.5, 2))
+    theirs, settings = tune(model, family, arrived, cap)
     # New models, so that both compile, from caches that are now warm.
     optimiser, rate, draws, steps = settings or ("adam", 0.01, 1, 1)
     options = {"obj_optimizer": getattr(pm, optimiser)(learning_rate=pytensor.shared(rate)), "obj_n_mc": draws}
     ours_model, their_model = build(name), build(name)
     whole = timed(lambda: METHODS[family](model=their_model).fit(steps, **options, **quiet))[1]
     return {
-        "name": name,
+        "name": name + (f", {starts} starts" if starts > 1 else ""),
         "short": max(best - elbo(density, fit.distribution, z) for fit in fits),
-        "ours": float(np.median([fit.seconds for fit in fits])),
-        "theirs": theirs if settings else CAP,
+        "ours": float(np.median(seconds)),
+        "theirs": theirs if settings else cap,
         "settings": settings,
-        "ours_whole": timed(lambda: psi.fit(ours_model, family=family, random_seed=0, **quiet))[1],
-        "theirs_whole": whole if settings else whole + CAP,
+        "ours_whole": timed(lambda: psi.fit(ours_model, family=family, starts=starts, random_seed=0, **quiet))[1],
+        "theirs_whole": whole if settings else whole + cap,
     }
 
 

@@ -17,6 +17,7 @@ LEAST_DF, MOST_DF = 1.0, 10_000.0
 # The search runs in the current fit's own units, and takes new ones when its scales move by this log factor.
 _RESCALE = 1.5
 _BATCH_NUMBERS = 2**18
+_UNCHECKED_GAIN = 0.015
 
 
 class Nodes(NamedTuple):
@@ -39,7 +40,16 @@ class Problem:
         self.best, self.least = np.zeros(self.length), 0.0
         with np.errstate(all="ignore"):
             self.origin, self.slope = self.objective(self.best)
-        self.is_finite = bool(np.isfinite(self.origin))
+            self.is_finite = bool(np.isfinite(self.origin))
+            # L-BFGS's first step has length one. In this unit that is the natural gradient step, and seldom wasted.
+            self.unit = float(np.clip(np.nan_to_num(np.linalg.norm(self.slope), nan=1), 1e-8, 1))
+
+    def last_step(self) -> tuple[Any, float] | None:
+        """The natural gradient step and its gain, if too small to be worth checking. Not for a diagonal fit."""
+        step = -self.slope
+        step[self.size : 2 * self.size] /= 2
+        gain = float(-step @ self.slope / 2)
+        return (self.member(step), gain) if gain < _UNCHECKED_GAIN and not self.extras else None
 
     def bounds(self) -> Any:
         return None
@@ -91,8 +101,12 @@ class Problem:
         # An overshoot can cost 1e100, which would wreck the line search's interpolation.
         return (change, gradient) if change <= 0 else (np.log1p(change), gradient / (1 + change))
 
+    def scaled_loss(self, x: Array) -> tuple[float, Array]:
+        value, gradient = self.loss(x * self.unit)
+        return value, gradient * self.unit
+
     def stop_if_rescaled(self, x: Array) -> None:
-        if np.abs(x[self.size : self.end]).max() > _RESCALE:
+        if np.abs(x[self.size : self.end]).max() * self.unit > _RESCALE:
             raise StopIteration
 
 
@@ -108,7 +122,7 @@ class StudentProblem(Problem):
     def bounds(self) -> Any:
         low, high = np.full(self.length, -np.inf), np.full(self.length, np.inf)
         low[-1], high[-1] = (self.size * (1 / df - 1 / self.df) for df in (MOST_DF, LEAST_DF))
-        return scipy.optimize.Bounds(low, high)
+        return scipy.optimize.Bounds(low / self.unit, high / self.unit)
 
     def narrower(self) -> Student:
         return Student(super().narrower(), self.df)

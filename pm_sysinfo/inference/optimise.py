@@ -19,7 +19,7 @@ from pm_sysinfo.inference.student import Student
 
 # The last round's gain, in nats, is about five times what the result still lacks.
 _ENOUGH, _ENOUGH_PER_PARAMETER = 0.03, 5e-4
-_FIRST_DRAWS, _LEAST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 32, 500, 40_000, 2**25
+_FIRST_DRAWS, _LEAST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 32, 128, 40_000, 2**25
 _MOST_ITERATIONS = 3000
 # Where a scale is exp(x), any t's ELBO is strictly −inf, through tails that no draw reaches. This much is left out.
 _IGNORED_TAIL = 1e-7
@@ -54,11 +54,11 @@ def maximise_elbo(
             return Optimum(current, False)
 
 
-def rough_start(target: Target, point: Array, rng: np.random.Generator) -> Gaussian:
-    """A cheap diagonal fit, starting from one point."""
-    nodes = _balanced_normals(8, len(point), rng)
-    gaussian: Gaussian = _optimise(target, Gaussian(point, np.full(len(point), 0.1)), nodes, tight=True)[0]
-    return gaussian
+def rough_start(target: Target, points: Array, rng: np.random.Generator, tight: bool) -> Gaussian:
+    """The best of cheap diagonal fits, one from each row of ``points``."""
+    nodes = _balanced_normals(8, points.shape[1], rng)
+    fits: list[Gaussian] = [_optimise(target, Gaussian(x, np.full(len(x), 0.1)), nodes, tight)[0] for x in points]
+    return max(fits, key=lambda fit: target(fit.place(nodes.z))[0].mean() + fit.entropy)
 
 
 def _balanced_normals(count: int, size: int, rng: np.random.Generator, far: bool = False) -> Nodes:
@@ -92,18 +92,25 @@ def _optimise(target: Target, start: Any, nodes: Nodes, tight: bool) -> tuple[An
     else:
         raise ValueError("The log density is not finite around the starting point. Check it with model.debug().")
 
-    # A long narrow ridge shows only in small gradients, so the first, cheap round follows those.
-    options = {"maxcor": 30, "gtol": 1e-5 if tight else 2e-3, "ftol": 1e-11 if tight else 1e-6}
-    iterations = 0
+    # In a diagonal fit a long narrow ridge shows only in small gradients, so the first, cheap round follows those.
+    is_diagonal, iterations = problem.base.is_diagonal, 0
+    slight = (1e-5 if tight else 2e-2) if is_diagonal else 0.06 / np.sqrt(problem.length)
     while True:
+        if not is_diagonal and (last_step := problem.last_step()):
+            return last_step[0], gain + last_step[1], True
         result = scipy.optimize.minimize(
-            problem.loss,
+            problem.scaled_loss,
             np.zeros(problem.length),
             jac=True,
             method="L-BFGS-B",
             bounds=problem.bounds(),
             callback=problem.stop_if_rescaled,
-            options=options | {"maxiter": _MOST_ITERATIONS - iterations},
+            options={
+                "maxcor": 30,
+                "gtol": slight * problem.unit,
+                "ftol": 1e-11 if tight else 1e-6,
+                "maxiter": _MOST_ITERATIONS - iterations,
+            },
         )
         current, gain = problem.member(problem.best), gain - problem.least
         iterations += max(result.nit, 10)

@@ -21,6 +21,7 @@ from pm_sysinfo.inference.gaussian import Distribution
 from pm_sysinfo.inference.laplace import laplace
 from pm_sysinfo.inference.objective import MOST_DF
 from pm_sysinfo.inference.optimise import maximise_elbo, rough_start
+from pm_sysinfo.inference.priors import prior_points
 from pm_sysinfo.inference.student import Student
 from pm_sysinfo.manifolds.recentring import Charts, needs_centre, pilot
 
@@ -74,6 +75,7 @@ def fit(
     model: pm.Model | None = None,
     *,
     family: str = "fullrank",
+    starts: int = 1,
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> Fit:
@@ -83,16 +85,25 @@ def fit(
     of freedom) maximise the ELBO. "laplace" is the Gaussian at the mode, Jacobians included, and raises `ValueError`
     if there is none. All but the first take up to 1,000 parameters. Manifold variables are fitted in centred
     charts, which a short NUTS run places.
+
+    The optimum is a local one. With several ``starts``, all but the first are drawn from the prior, or scattered
+    about the initial point if that is improper, and the most promising goes on.
     """
     if family not in FAMILIES:
         raise ValueError(f"family must be one of {FAMILIES}, not {family!r}.")
+    check_count(starts, "starts", 1)
     model, rng = check_model(model), np.random.default_rng(random_seed)
     density = density_around(model, pilot(model, rng, progressbar)) if needs_centre(model) else density_of(model, {})
-    return fit_density(density, family, rng, progressbar)
+    return fit_density(density, family, rng, progressbar, starts=starts)
 
 
 def fit_density(
-    density: Density, family: str, rng: np.random.Generator, progressbar: bool, start: Array | None = None
+    density: Density,
+    family: str,
+    rng: np.random.Generator,
+    progressbar: bool,
+    start: Array | None = None,
+    starts: int = 1,
 ) -> Fit:
     if family != "meanfield" and density.size > MOST_FULLRANK:
         raise ValueError(
@@ -103,9 +114,10 @@ def fit_density(
     threads = None if family != "meanfield" and density.size > _THREADED_SIZE else 1
     with progress(f"Fitting {family}", progressbar) as report, _thread_pools().limit(limits=threads):
         report("compiling")
-        target, point = density.value_and_gradient, _finite_start(density, start, rng)
+        target, points = density.value_and_gradient, _finite_start(density, start, rng)[None]
         began = time.perf_counter()
-        rough = rough_start(target, point, rng)
+        points = np.vstack([points, _other_starts(density, starts - 1, rng)]) if starts > 1 else points
+        rough = rough_start(target, points, rng, tight=family == "meanfield")
         if family == "laplace":
             best, converged = laplace(target, rough, density.owner), True
         else:
@@ -124,6 +136,17 @@ def _finite_start(density: Density, start: Array | None, rng: np.random.Generato
             return points[finite.argmax()]
     bad = [name for name, value in density.model.point_logps().items() if not np.isfinite(value)]
     raise ValueError(f"The log density of {bad or 'the model'} is not finite at the initial point or near it.")
+
+
+def _other_starts(density: Density, count: int, rng: np.random.Generator) -> Array:
+    """Each is the likeliest of 30 candidates."""
+    try:
+        points = prior_points(density, 30 * count, rng)
+    except ValueError:
+        points = density.start + rng.uniform(-2, 2, (30 * count, density.size))
+    values = density.value(points).reshape(count, -1)
+    best: Array = points[30 * np.arange(count) + values.argmax(1)][np.isfinite(values.max(1))]
+    return best
 
 
 def as_fit(result: Any, model: pm.Model | None) -> tuple[Fit, Density]:
