@@ -4,6 +4,9 @@ from pm_sysinfo.inference.comparison import Comparison, compare_inference
 from pm_sysinfo.inference.correction import importance_sample
 from pm_sysinfo.inference.energy import FreeEnergy, free_energy
 from pm_sysinfo.inference.evidence import Evidence, log_evidence
+from pm_sysinfo.inference.factors import ModelComparison, compare_evidence
+from pm_sysinfo.inference.gain import Information, InformationGain, compatible_information, information_gain
+from pm_sysinfo.inference.tempered import TemperedEvidence, tempered_evidence
 from pm_sysinfo.inference.variational import Fit, fit
 
 __all__ = [
@@ -11,9 +14,17 @@ __all__ = [
     "Evidence",
     "Fit",
     "FreeEnergy",
+    "Information",
+    "InformationGain",
+    "ModelComparison",
+    "TemperedEvidence",
+    "compare_evidence",
     "compare_inference",
+    "compatible_information",
     "fit",
     "free_energy",
     "importance_sample",
+    "information_gain",
     "log_evidence",
+    "tempered_evidence",
 ]

@@ -113,7 +113,7 @@ def temper(
         return failure(f"None of {len(pilot)} draws of the prior has a finite log likelihood and gradient.", spent)
     # Each population's log Z should vary by well under a nat, or the spread of a few would hide the skew of Z.
     # And a mode that is small on the way needs many points in all.
-    wanted = np.clip(4 * sum(stone.variance for stone in stones), _USUAL_POINTS, _MOST_POINTS)
+    wanted = min(max(4 * sum(stone.variance for stone in stones), _USUAL_POINTS), _MOST_POINTS)
     count = int(min(wanted, (budget - spent) / cost / _LEAST_POPULATIONS))
     if stones[-1].beta < 1 or count < _LEAST_POINTS:
         advice = " Raise max_evaluations." if spent >= budget / 2 or count < _LEAST_POINTS else ""
@@ -123,7 +123,7 @@ def temper(
 
     walks: list[Walk] = []
     done, needed, overflow = 0, _LEAST_POPULATIONS, np.zeros(size)
-    while (more := min(needed - done, (budget - spent) // (count * cost), ceil(_MOST_NUMBERS / count / size))) > 0:
+    while (more := min(needed - done, int(budget - spent) // (count * cost), ceil(_MOST_NUMBERS / count / size))) > 0:
         points = prior_points(density, more * count, rng)
         overflow += (~np.isfinite(points)).sum(0)
         walks.append(walk(density.evaluate, points.reshape(more, count, size), stones, rng, report))
@@ -131,7 +131,7 @@ def temper(
         whole = Walk(*map(np.concatenate, zip(*walks, strict=True)))
         if not np.isfinite(whole.log_z[:, -1]).any():
             return failure("Too few draws of the prior have a finite log likelihood.", spent)
-        if done >= needed and (se := pool(whole.log_z[:, -1])[1]) > target_se:
+        if done >= needed and (se := float(pool(whole.log_z[:, -1])[1])) > target_se:
             needed = ceil(done * min(4, 1.2 * (se / target_se) ** 2))
 
     path = _path(stones, whole)

@@ -135,7 +135,7 @@ class VariableGains:
     def _function(self, terms: list[Any], variables: list[Any]) -> Callable[[Array], Array]:
         """The sum of these terms, given the flat coordinates of these variables."""
         model, shapes = self.model, dict(self.density.blocks)
-        total = sum(tensor(term).sum() for term in model.logp(terms, sum=False))
+        total: Any = sum(tensor(term).sum() for term in model.logp(terms, sum=False))
         values = [model.rvs_to_values[variable] for variable in variables]
         graph = Compiled([total[None].astype("float64")], values, [shapes[value.name] for value in values])
         return lambda points: graph.rows(points, 1)[:, 0]
