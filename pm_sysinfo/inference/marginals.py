@@ -110,9 +110,12 @@ class Marginals:
                 for row, draws in zip(rows, samples, strict=True)
             )
             errors[:, block] = np.max([np.abs(z - truth).max(0) for z in fitted] or [np.abs(truth).max(0)], axis=0)
+        # The largest of so many chance differences must not outrank a true one that has been discounted.
+        chance = float(np.sqrt(6 * np.log(3 * errors.size) / min(map(len, samples))))
+        errors = np.maximum(errors - chance, 1e-6 * errors)
         errors[np.tril_indices(len(errors))] = -1
         variables = np.unique([self.labels[k].partition("[")[0] for k in order], return_inverse=True)[1]
-        pairs = []
+        pairs: list[tuple[int, int]] = []
         while len(pairs) < most and errors.max() >= 0:
             row, column = np.unravel_index(errors.argmax(), errors.shape)
             pairs.append((int(order[[row, column]].min()), int(order[[row, column]].max())))

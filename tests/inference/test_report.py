@@ -228,6 +228,8 @@ def test_the_pairs_shown_are_not_all_alike():
     marginals = Marginals([*(f"x[{k}]" for k in range(6)), "a", "b"], mcmc[None], {"fit": fit})
     pairs = marginals.worst_pairs(100)
     assert (6, 7) in pairs[1:4] and len(pairs) == len(set(pairs)) == 28
+    mcmc[:, 7] -= 0.7 * mcmc[:, 6]  # Now only chance links a and b to anything.
+    assert np.max(marginals.worst_pairs(10)) == 5
 
 
 def test_a_picture_that_cannot_be_drawn_is_refused(report):
