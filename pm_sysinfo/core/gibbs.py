@@ -6,24 +6,17 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.logprob.utils import CheckParameterValue
-from pytensor.compile.ops import TypeCastingOp
-from pytensor.graph import Apply
 
 from pm_sysinfo.core.arrays import Tensor, as_tensor, current_value, is_symbolic
 from pm_sysinfo.core.checks import check_nonnegative
+from pm_sysinfo.core.held import Identity
 from pm_sysinfo.core.roles import Role, role_of_potential
 
 _CAVEAT = "The loss {name} counts as data, but is no likelihood: the normaliser is not a probability of any data."
 
 
-class Loss(TypeCastingOp):
-    """The identity, which marks a potential as a loss. It is no `ViewOp`, as cloning a model removes those."""
-
-    def make_node(self, x: Any) -> Apply:
-        return Apply(self, [x], [x.type()])
-
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        return list(cotangents)
+class Loss(Identity):
+    """Marks a potential as a loss."""
 
 
 def GibbsLoss(name: str, energy: Any, beta: Any = 1, *, model: pm.Model | None = None) -> Any:

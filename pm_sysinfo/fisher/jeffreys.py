@@ -12,13 +12,12 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_graph
 from pytensor.compile import SharedVariable
-from pytensor.compile.ops import ViewOp
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import ancestors, graph_replace
 from pytensor.graph.utils import MethodNotDefined
 
 from pm_sysinfo.core.arrays import Array, current_value
-from pm_sysinfo.core.held import held
+from pm_sysinfo.core.held import Identity, held
 from pm_sysinfo.core.progress import progress
 from pm_sysinfo.core.roles import Role, role_of_potential
 from pm_sysinfo.fisher.constant import log_integral
@@ -49,8 +48,8 @@ class Factor(NamedTuple):
     reference: Point
 
 
-class JeffreysPrior(ViewOp):
-    """The identity, which marks a potential as a prior."""
+class JeffreysPrior(Identity):
+    """Marks a potential as a prior."""
 
     __props__ = ("record",)
 

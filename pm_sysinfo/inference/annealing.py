@@ -7,13 +7,11 @@ import numpy as np
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.inference.hamiltonian import State, move
+from pm_sysinfo.inference.objective import Target
 from pm_sysinfo.inference.proposals import Sample, log_normal
 from pm_sysinfo.inference.warps import Chain
 
-# From points, a row each, to their log densities and gradients.
-type Target = Callable[[Array], tuple[Array, Array]]
-
-_TUNING_POINTS, _MOST_LEAPS = 100, 8
+_TUNING_POINTS, _MOST_LEAPS, _CACHED_NUMBERS = 100, 8, 2**16
 _JUMPS, _MOST_FOR_JUMPS, _STRIDES = 3, 50, 3
 
 
@@ -29,21 +27,29 @@ class Walker:
         """Enough to cross a standard normal."""
         return min(_MOST_LEAPS, int(np.ceil(2 / self.step)))
 
-    def _evaluate(self, z: Array) -> tuple[list[Array], Array, Array]:
+    def _evaluate(self, z: Array, scored: bool) -> Array:
+        """A row for each point: the log density, and then if ``scored`` its gradient."""
         self.spent += len(z)
-        stages, log_det = self.chain.forward(z)
-        reached = np.isfinite(stages[0]).all(1)
-        values, scores = self.target(stages[0] if reached.all() else np.where(reached[:, None], stages[0], 0))
-        return stages, np.where(reached & (values + log_det < np.inf), values + log_det, -np.inf), scores
+        found, rows = np.empty((len(z), 1 + scored * z.shape[1])), max(1, _CACHED_NUMBERS // z.shape[1])
+        for part in (slice(start, start + rows) for start in range(0, len(z), rows)):
+            with np.errstate(all="ignore"):
+                stages, log_det = self.chain.forward(z[part])
+                reached = np.isfinite(stages[0]).all(1)
+                values, scores = self.target(stages[0] if reached.all() else np.where(reached[:, None], stages[0], 0))
+                found[part, 0] = np.where(reached & (values + log_det < np.inf), values + log_det, -np.inf)
+                if scored:
+                    found[part, 1:] = self.chain.pull(stages, scores)
+        return found
 
-    @np.errstate(all="ignore")
     def value(self, z: Array) -> Array:
-        return self._evaluate(z)[1]
+        return self._evaluate(z, False)[:, 0]
 
     @np.errstate(all="ignore")
     def _state(self, beta: float, z: Array) -> State:
-        stages, values, scores = self._evaluate(z)
-        return _tempered(z, np.c_[values - log_normal(z), self.chain.pull(stages, scores) + z], beta)
+        ratio = self._evaluate(z, True)
+        ratio[:, 0] -= log_normal(z)
+        ratio[:, 1:] += z
+        return _tempered(z, ratio, beta)
 
     def _tune(self, z: Array, beta: float) -> None:
         """Set the step on copies of a few points, so that those that count move by a fixed rule."""

@@ -19,14 +19,15 @@ from arviz_stats.base import array_stats
 from scipy.special import expit
 
 from pm_sysinfo.core.arrays import Array
-from pm_sysinfo.inference.annealing import Target, Walker
+from pm_sysinfo.inference.annealing import Walker
+from pm_sysinfo.inference.objective import Target
 from pm_sysinfo.inference.proposals import Proposal, Sample, choose_proposal
 
 # Moving the draws on must change a mean by this many standard errors to show that they had not settled.
 _DRIFT, _MOST_ROUNDS, _SMALL, _FAR = 3.0, 15, 50, 0.25
 # The far end of a neck stays out of reach. On funnels of known evidence it held up to this share of what moving found.
 _UNREACHED = 0.25
-_MOST_NUMBERS, _FEWEST_ANNEALED, _ANNEALING_LOSS = 2**22, 128, 2.0
+_MOST_NUMBERS, _FEWEST_ANNEALED, _ANNEALING_LOSS, _STRETCHES = 2**22, 128, 2.0, 16
 
 
 class Bridge(NamedTuple):
@@ -59,7 +60,7 @@ def bridge(
 
     def propose(sample: Sample) -> Proposal:
         train, held_out = (Sample(*(x[rows] for x in sample)) for rows in (slice(fitted), slice(fitted, judged)))
-        return choose_proposal(train, held_out, hubs, rng)
+        return choose_proposal(train, held_out, hubs, target, rng)
 
     proposal, drifted, history, settled = propose(sample), None, [], True
     walker = Walker(target, proposal.chain, rng)
@@ -75,10 +76,10 @@ def bridge(
             report("moving the draws on")
             before, sample = sample, walker.refresh(sample, proposal.drivers)
             entry, drift = _drift(before.points, sample.points, chains)
-            proposal = propose(sample)
+            calm = drift < _DRIFT + np.sqrt(2 * np.log(size)) / 3
+            proposal = proposal if calm and size > _SMALL else propose(sample)
             walker.chain = proposal.chain
             history.append(direct(np.inf)[1])
-            calm = drift < _DRIFT + np.sqrt(2 * np.log(size)) / 3
             drifted = entry if drifted is None and not calm else drifted
             # A neck opens slowly at first, so an inexact warp must give the same answer for longer.
             rounds = 1 if size > _SMALL else 2 if proposal.spread < _FAR / 2 else 3
@@ -180,18 +181,22 @@ def solve(proposed: Array, posterior: Array) -> Bridge:
     ends = np.array([proposed.max(), posterior.min(), posterior.max()]) - centre
     shift = scipy.optimize.brentq(imbalance, ends.min() - 50, ends.max() + 50, xtol=1e-10, maxiter=500)
     first, second = terms(shift)
-    if not first.mean() > 0:
+    if not first.mean() > 1e-100:
         return Bridge(centre + shift, np.inf)
     variance = first.var() / first.size + second.var() / _effective_size(second)
     # With next to no overlap the terms' own variances mean little, but the overlap itself still gives the error.
     overlap = first.mean() * (1 + odds)
     variance = max(variance / first.mean() ** 2, (1 / overlap - 2) * (1 + 1 / odds) / first.size)
-    return Bridge(float(centre + shift), float(np.hypot(np.sqrt(variance), 1e-10 + 1e-13 * abs(centre))))
+    # No sample shows what is rarer than one in its size, however well the rest agrees.
+    return Bridge(float(centre + shift), float(np.sqrt(variance + (first.size + second.size) ** -2.0)))
 
 
 def _effective_size(values: Array) -> float:
-    """Of (chain, draw) values. Never more than their number, which errs on the side of wider errors."""
+    """Of (chain, draw) values. The least of three estimates, which errs on the side of wider errors."""
     spread = values.std()
     if not spread > 1e-12 * np.abs(values).max():
         return values.size
-    return float(min(values.size, array_stats.ess((values - values.mean()) / spread, method="mean")))
+    standard, parts = (values - values.mean()) / spread, min(-(-_STRETCHES // len(values)), values.shape[1])
+    # A faint, slow drift hides from the autocorrelations beneath fast noise, but shows in the means of long stretches.
+    means = [part.mean() for chain in standard for part in np.array_split(chain, parts)]
+    return float(min(values.size, array_stats.ess(standard, method="mean"), len(means) / np.var(means, ddof=1)))

@@ -15,7 +15,7 @@ from pm_sysinfo.core.roles import roles
 from pm_sysinfo.inference.bridge import bridge
 from pm_sysinfo.inference.density import Density, check_model, density_around
 
-_LEAST_DRAWS = 20
+_LEAST_DRAWS, _MOST_CHECKED = 20, 100
 _USUAL_SE, _USUAL_EFFORT, _MOST_EFFORT = 0.01, 20, 5000  # Effort is in evaluations for each draw.
 _MOST_RHAT, _LEAST_ESS, _MOST_DIVERGENT, _MOST_SE, _MOST_Z = 1.05, 100, 0.005, 0.2, 6
 
@@ -59,7 +59,7 @@ def log_evidence(
     """The log marginal likelihood of a continuous model, by bridge sampling from any sampler's draws.
 
     It draws more until the error is down to ``target_se``, or it has spent 5,000 evaluations of the density for each
-    draw. By default it aims at 0.01, and spends about half of what the sampler did.
+    draw. By default it aims at 0.01, or √parameters / 500 if that is more, on a budget like the sampler's own.
 
     Raises `ValueError` if a prior is improper. No estimate from draws can see a mode that all chains missed.
     """
@@ -122,7 +122,7 @@ def log_normaliser(
         draws,
         rng,
         hubs=_hubs(density),
-        target_se=target_se or _USUAL_SE,
+        target_se=target_se or max(_USUAL_SE, np.sqrt(density.size) / 500),
         budget=budget,
         report=report,
     )
@@ -133,7 +133,7 @@ def log_normaliser(
     elif drifted is not None:
         reasons.append(f"The draws miss part of the posterior of {density.owner(drifted)!r}. Reparameterise it.")
     if not se < _MOST_SE:
-        reasons.append("The draws overlap the proposal poorly. Ask for a smaller target_se, or sample for longer.")
+        reasons.append("The draws overlap the proposal poorly. Sample for longer, or give log_evidence a target_se.")
     if np.isnan(mass.value) and not why_no_evidence(density.model):
         reasons.append(f"The transforms of {list(mass.names)} cut the prior, and how much is left could not be found.")
     se = float(np.hypot(se, np.nan_to_num(mass.se)))
@@ -159,15 +159,16 @@ def _why_unusable(density: Density, draws: Draws) -> str:
 
 
 def _sampling_faults(density: Density, draws: Draws, stats: Any) -> list[str]:
-    faults, by_entry = [], np.moveaxis(draws.points, -1, 0)
+    checked = _least_mixed(draws.points)
+    faults, by_entry = [], np.moveaxis(draws.points[..., checked], -1, 0)
     # R-hat is not defined for one chain, so that is judged by its halves.
     half = by_entry.shape[2] // 2
     chains = by_entry if by_entry.shape[1] > 1 else np.concatenate([by_entry[..., :half], by_entry[..., -half:]], 1)
     rhat, ess = array_stats.rhat(chains), array_stats.ess(by_entry)
     if not rhat.max() <= _MOST_RHAT:
-        faults.append(f"The chains disagree about {density.owner(rhat.argmax())!r} (R-hat {rhat.max():.2f}).")
+        faults.append(f"The chains disagree about {density.owner(checked[rhat.argmax()])!r} (R-hat {rhat.max():.2f}).")
     elif not ess.min() >= _LEAST_ESS:
-        faults.append(f"There are only {ess.min():.0f} effective draws of {density.owner(ess.argmin())!r}.")
+        faults.append(f"There are only {ess.min():.0f} effective draws of {density.owner(checked[ess.argmin()])!r}.")
     if "diverging" in stats and (share := float(stats["diverging"].mean())) > _MOST_DIVERGENT:
         faults.append(f"{share:.1%} of the transitions diverged.")
     if (
@@ -180,6 +181,16 @@ def _sampling_faults(density: Density, draws: Draws, stats: Any) -> list[str]:
             "Are they from other data, or from an approximation?"
         )
     return faults
+
+
+def _least_mixed(points: Array) -> Array:
+    """The entries worth ArviZ's slower checks: those whose level or spread differs most between stretches of chain."""
+    chains, draws, size = points.shape
+    if size <= _MOST_CHECKED:
+        return np.arange(size)
+    stretches = points[:, : draws // 4 * 4].reshape(4 * chains, -1, size)
+    shares = (x.mean(1).var(0) / x.var((0, 1)) for x in (stretches, np.abs(stretches - points.mean((0, 1)))))
+    return np.unique([np.argsort(-share)[: _MOST_CHECKED // 2] for share in shares])
 
 
 def _sampler_agrees(values: Array, stats: Any) -> bool:

@@ -58,7 +58,10 @@ class Funnel(NamedTuple):
             location = regress(x + control * scale * g, scale**-2, earlier)
             change = np.clip((z**2 + control * (z * g + 1) - 1) / 2, -1, 4)
             log_scale = regress(np.log(scale) + change, equal, sets_scale)
-        return warp._replace(location=location, log_scale=log_scale)
+        # A head that nothing follows would only cost time.
+        needed = np.isin(np.arange(len(heads)), [*range(len(drivers)), *owners[location.any(1)]])
+        rows = np.append(needed, True)[owners]
+        return cls(heads[needed], len(drivers), location[rows], log_scale[rows])
 
     @property
     def _owners(self) -> Array:

@@ -1,18 +1,22 @@
 """Choose the warps, and the mixture of normals behind them, that best stand in for a posterior."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.inference.funnels import Funnel
 from pm_sysinfo.inference.gaussian import Gaussian, match_moments, match_scores, match_variances
+from pm_sysinfo.inference.objective import Target
 from pm_sysinfo.inference.warps import Affine, Chain, Tails, Warp
 
 # Below this variance of log p − log q, a better proposal would cost more to fit than it saves.
 _CLOSE = 0.05
+# Above this one, a dense Hessian of up to so many entries is worth its cost.
+_WORTH_DENSE, _MOST_DENSE = 30, 5000
 _LEAST_FOR_WARPS, _MOST_MIXED, _COMPONENTS, _EM_ROUNDS = 200, 30, 6, 15
 
 
@@ -58,8 +62,11 @@ class Mixture(NamedTuple):
         """By EM, for standardised draws. Each part is drawn a little towards the standard normal."""
         size = z.shape[1]
         count = int(np.clip(len(z) // (4 * size**2 + 100), 2, _COMPONENTS))
-        centres = z[rng.choice(len(z), count, replace=False)]
-        weights = np.eye(count)[((centres**2).sum(1) - 2 * z @ centres.T).argmin(1)].T
+        distances = [((z - z[rng.integers(len(z))]) ** 2).sum(1)]
+        while len(distances) < count:  # Each centre is likely far from the others, so that each mode gets one.
+            nearest = np.min(distances, axis=0)
+            distances.append(((z - z[rng.choice(len(z), p=nearest / nearest.sum())]) ** 2).sum(1))
+        weights = np.eye(count)[np.argmin(distances, axis=0)].T
         for _ in range(_EM_ROUNDS):
             totals, parts = weights.sum(1) + 1, []
             for weight, total in zip(weights, totals, strict=True):
@@ -85,24 +92,31 @@ class Proposal(NamedTuple):
         return next(funnels, np.empty(0, int))
 
 
-def choose_proposal(train: Sample, held_out: Sample, hubs: Array, rng: np.random.Generator) -> Proposal:
+@np.errstate(all="ignore")
+def choose_proposal(train: Sample, held_out: Sample, hubs: Array, target: Target, rng: np.random.Generator) -> Proposal:
     """Of the chains fitted to ``train``, the one under which log p − log q varies least on ``held_out``."""
-    best = Proposal(Chain(()), Mixture(), np.inf)
-    with np.errstate(all="ignore"):
-        for chain in _chains(train, hubs):
-            stages, log_det = chain.inverse(held_out.points)
-            spread = _spread(held_out.values + log_det - log_normal(stages[-1]))
-            best = Proposal(chain, Mixture(), spread) if spread < best.spread or not best.chain.warps else best
-            if best.spread < _CLOSE and isinstance(last := chain.warps[-1], Affine) and last.scale.ndim == 2:
-                return best
-        if train.points.shape[1] > _MOST_MIXED or len(train.points) < _LEAST_FOR_WARPS:
+    best, (count, size) = Proposal(Chain(()), Mixture(), np.inf), train.points.shape
+    for warps, warped in _bends(train, hubs):
+        stages, log_det = Chain(warps).inverse(held_out.points)
+        for last in _whitenings(warped):
+            z, more = last.inverse(stages[-1])
+            if (
+                spread := _spread(held_out.values + log_det + more - log_normal(z))
+            ) < best.spread or not best.chain.warps:
+                best = Proposal(Chain((*warps, last)), Mixture(), spread)
+        if best.spread < _CLOSE:
             return best
+    if size <= _MOST_MIXED and count >= _LEAST_FOR_WARPS:
         warped, mixture = held_out.through(best.chain), Mixture.fit(best.chain.inverse(train.points)[0][-1], rng)
-        return (
-            best._replace(base=mixture)
-            if _spread(warped.values - mixture.log_density(warped.points)) < 0.8 * best.spread
-            else best
-        )
+        if _spread(warped.values - mixture.log_density(warped.points)) < 0.8 * best.spread:
+            return best._replace(base=mixture)
+    if count < 2 * size <= 2 * _MOST_DENSE and best.spread > _WORTH_DENSE:
+        with suppress(np.linalg.LinAlgError, ValueError):
+            chain = Chain((*best.chain.warps, _match_curvature(target, best.chain, train.through(best.chain))))
+            warped = held_out.through(chain)
+            if (spread := _spread(warped.values - log_normal(warped.points))) < best.spread / 2:
+                return Proposal(chain, Mixture(), spread)
+    return best
 
 
 def _spread(ratios: Array) -> float:
@@ -110,37 +124,45 @@ def _spread(ratios: Array) -> float:
     return float(np.var(np.clip(ratios, *np.quantile(ratios, [0.01, 0.99]))))
 
 
-def _chains(train: Sample, hubs: Array) -> Iterator[Chain]:
-    """From the simplest on: straight, with tails, and with funnels too."""
-    yield from _whitened((), train)
+def _bends(train: Sample, hubs: Array) -> Iterator[tuple[tuple[Warp, ...], Sample]]:
+    """Warps from the simplest on, and the draws through them: none, tails, a funnel, and both."""
+    yield (), train
     if len(train.points) < _LEAST_FOR_WARPS:
         return
     yield from _with_tails((), train)
     if train.points.shape[1] > 1:
         with suppress(np.linalg.LinAlgError):
             standard = Affine(train.points.mean(0), train.points.std(0))
-            x, values, scores = train.through(Chain((standard,)))
-            warps = standard, Funnel.fit(x, scores, values, hubs)
-            yield from _whitened(warps, warped := train.through(Chain(warps)))
-            yield from _with_tails(warps, warped)
+            scaled = train.through(Chain((standard,)))
+            funnel = Funnel.fit(scaled.points, scaled.scores, scaled.values, hubs)
+            yield (standard, funnel), (warped := scaled.through(Chain((funnel,))))
+            yield from _with_tails((standard, funnel), warped)
 
 
-def _with_tails(warps: tuple[Warp, ...], sample: Sample) -> Iterator[Chain]:
+def _with_tails(warps: tuple[Warp, ...], sample: Sample) -> Iterator[tuple[tuple[Warp, ...], Sample]]:
     if (tails := Tails.fit(sample.points)) is not None:
-        yield from _whitened((*warps, tails), sample.through(Chain((tails,))))
+        yield (*warps, tails), sample.through(Chain((tails,)))
 
 
-def _whitened(warps: tuple[Warp, ...], sample: Sample) -> Iterator[Chain]:
+def _whitenings(sample: Sample) -> Iterator[Affine]:
     points, _, scores = sample
-    kinds: list[Callable[[], Affine]] = [
-        lambda: _affine(match_variances(points)),
-        lambda: _match_diagonal(points, scores),
-    ]
+    yield from (_affine(match_variances(points)), _match_diagonal(points, scores))
     if len(points) > 1.2 * points.shape[1] + 1:
-        kinds += [lambda: _affine(match_scores(points, scores)), lambda: _affine(match_moments(points))]
-    for kind in kinds:
         with suppress(np.linalg.LinAlgError):
-            yield Chain((*warps, kind()))
+            yield _affine(match_moments(points))
+            yield _affine(match_scores(points, scores))
+
+
+def _match_curvature(target: Target, chain: Chain, sample: Sample) -> Affine:
+    """From the Hessian at the draws' centre, for correlations that there are too few draws to see."""
+    centre, steps = sample.points.mean(0), 1 / sample.scores.std(0)
+    stages, _ = chain.forward(centre + np.vstack([np.diag(steps), -np.diag(steps)]))
+    ahead, behind = np.split(chain.pull(stages, target(stages[0])[1]), 2)
+    precision = (behind - ahead) / (4 * steps[:, None])
+    # The inverse of the precision's root in reverse order is the covariance's lower root.
+    root = scipy.linalg.cholesky((precision + precision.T)[::-1, ::-1])[::-1, ::-1]
+    scale = np.ascontiguousarray(scipy.linalg.lapack.dtrtri(root, lower=True)[0])
+    return Affine(centre + scale @ (sample.scores.mean(0) @ scale), scale)
 
 
 def _affine(gaussian: Gaussian) -> Affine:

@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import pm_sysinfo as psi
+from pm_sysinfo.core.roles import roles
 from tests.fisher.test_information import CLOSED, OTHERS
 from tests.inference.known import QUIET
 
@@ -276,3 +277,12 @@ def test_errors_name_the_variable(build, cause):
         with pytest.raises(ValueError, match=cause):
             psi.jeffreys_prior(["a"])
     assert model.potentials == before
+
+
+def test_the_prior_stays_a_prior_in_a_copy_of_the_model():
+    with pm.Model() as model:
+        pm.Normal("other")
+        pm.Binomial("k", 10, p := pm.Uniform("p"), observed=2)
+        psi.jeffreys_prior(p)
+    copy = pm.do(model, {"other": 0.0})
+    assert roles(copy)[copy["jeffreys_p"]].kind == "prior"

@@ -96,3 +96,15 @@ def test_no_overlap_gives_no_confident_error(seed):
     rng = np.random.default_rng(seed)
     value, se, *_ = run(logistic, rng.logistic(size=(2, 20, 3000)), rng, budget=0)
     assert se > 1 and abs(value) < 4 * se
+
+
+def test_correlations_that_the_draws_are_too_few_to_show():
+    """A random walk of 600 steps, from 400 draws."""
+
+    def walk(x):
+        steps = np.diff(x, prepend=0)
+        return stats.norm.logpdf(steps).sum(1), np.diff(steps, append=0)
+
+    rng = np.random.default_rng(0)
+    value, se, *_ = run(walk, rng.normal(size=(4, 100, 600)).cumsum(-1), rng)
+    assert abs(value) < 4 * se < 0.02
