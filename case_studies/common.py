@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import typer
 
+QUIET: dict[str, Any] = {"random_seed": 1, "progressbar": False}
+
 
 class Conclusion(NamedTuple):
     text: str

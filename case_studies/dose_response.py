@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import pm_sysinfo as psi
-from case_studies.common import Conclusion, command
+from case_studies.common import QUIET, Conclusion, command
 from models import dose_response
 
 
@@ -30,11 +30,10 @@ def exact_log_evidence(dose: np.ndarray, response: np.ndarray) -> float:
 
 def run(out: Path) -> Conclusion:
     dose, response = dose_response.dnase()
-    quiet = {"random_seed": 1, "progressbar": False}
     with dose_response.build():
-        fits = {"pm.fit()": pm.fit(**quiet), "psi.fit()": psi.fit(**quiet)}
-        fits["best mean-field"] = psi.fit(family="meanfield", **quiet)
-        report = psi.compare_inference(fits=fits, idata=pm.sample(chains=4, target_accept=0.9, **quiet), **quiet)
+        fits = {"pm.fit()": pm.fit(**QUIET), "psi.fit()": psi.fit(**QUIET)}
+        fits["best mean-field"] = psi.fit(family="meanfield", **QUIET)
+        report = psi.compare_inference(fits=fits, idata=pm.sample(chains=4, target_accept=0.9, **QUIET), **QUIET)
     print(report)
     report.to_html(out / "report.html", title="DNase: a four-parameter logistic")
 

@@ -7,7 +7,7 @@ import pymc as pm
 from scipy import integrate, stats
 
 import pm_sysinfo as psi
-from case_studies.common import Conclusion, command
+from case_studies.common import QUIET, Conclusion, command
 from models import eight_schools
 
 NECK = 0.5
@@ -24,10 +24,10 @@ def exact_mass(below: float = np.inf) -> float:
 
 
 def run(out: Path) -> Conclusion:
-    reports, quiet = [], {"random_seed": 1, "progressbar": False}
+    reports = []
     for name in ("centred", "non-centred"):
         with eight_schools.build(centred=name == "centred"):
-            report = psi.compare_inference(idata=pm.sample(chains=4, target_accept=0.9, **quiet), **quiet)
+            report = psi.compare_inference(idata=pm.sample(chains=4, target_accept=0.9, **QUIET), **QUIET)
         print(f"\n{name}\n{report}")
         report.to_html(out / f"{name}.html", title=f"Eight schools, {name}")
         reports.append(report)

@@ -18,7 +18,7 @@ def run(out: Path) -> Conclusion:
     paths = psi.smooth(report.idata, "flow", model, random_seed=1)
     psi.statespace.plot(paths).savefig(out / "level.png", dpi=150)
     fall = paths["signal"].sel(year=BEFORE) - paths["signal"].sel(year=AFTER)
-    steepest, gaps = int(paths["signal"].mean(("chain", "draw")).diff("year").idxmin()), report.table["kl_gap"]
+    steepest, gaps = paths["signal"].mean(("chain", "draw")).to_series().diff().idxmin(), report.table["kl_gap"]
     return Conclusion(
         f"The level fell by {fall.mean():.0f} ± {fall.std():.0f} from {BEFORE} to {AFTER}, most steeply into "
         f"{steepest}. A full-rank fit loses {gaps['fullrank']:.2f} nats and a mean-field fit {gaps['meanfield']:.2f}, "

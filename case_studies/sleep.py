@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import pm_sysinfo as psi
-from case_studies.common import Conclusion, command
+from case_studies.common import QUIET, Conclusion, command
 from models import sleep
 
 WIDTHS = (0.2, 0.707, 5, 100)
@@ -25,10 +25,10 @@ def exact_log_bayes_factors(differences: np.ndarray, widths: np.ndarray) -> np.n
 
 
 def run(out: Path) -> Conclusion:
-    differences, quiet = sleep.extra_hours(), {"random_seed": 1, "progressbar": False}
+    differences = sleep.extra_hours()
     models = {f"width {width:g}": sleep.build(width=width) for width in WIDTHS} | {"no effect": sleep.build(width=0)}
-    runs = {label: (pm.sample(model=model, chains=4, quiet=True, **quiet), model) for label, model in models.items()}
-    comparison = psi.compare_evidence(runs, **quiet)
+    runs = {label: (pm.sample(model=model, chains=4, quiet=True, **QUIET), model) for label, model in models.items()}
+    comparison = psi.compare_evidence(runs, **QUIET)
     print(comparison)
     *labels, null = models
     table = comparison.table

@@ -34,9 +34,9 @@ class Walker:
         for part in (slice(start, start + rows) for start in range(0, len(z), rows)):
             with np.errstate(all="ignore"):
                 stages, log_det = self.chain.forward(z[part])
-                reached = np.isfinite(stages[0]).all(1)
-                values, scores = self.target(stages[0] if reached.all() else np.where(reached[:, None], stages[0], 0))
-                found[part, 0] = np.where(reached & (values + log_det < np.inf), values + log_det, -np.inf)
+                reached = np.asarray(np.isfinite(stages[0]).all(1, keepdims=True))
+                values, scores = self.target(stages[0] if reached.all() else np.where(reached, stages[0], 0))
+                found[part, 0] = np.where(reached[:, 0] & (values + log_det < np.inf), values + log_det, -np.inf)
                 if scored:
                     found[part, 1:] = self.chain.pull(stages, scores)
         return found

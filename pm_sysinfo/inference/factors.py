@@ -102,7 +102,7 @@ def _check_comparable(models: dict[str, pm.Model]) -> list[str]:
 
 
 def _data(model: pm.Model) -> list[Array]:
-    arrays = (np.ravel(current_value(model.rvs_to_values[variable])).astype(float) for variable in model.observed_RVs)
+    arrays = (np.array(current_value(model.rvs_to_values[variable]), float).ravel() for variable in model.observed_RVs)
     return [values[~np.isnan(values)] for values in arrays]
 
 

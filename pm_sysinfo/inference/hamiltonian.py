@@ -22,7 +22,7 @@ def move(
 ) -> tuple[State, Array]:
     """The next state, and each point's chance of having moved. The step is reversible with respect to ``target``.
 
-    Each point draws its own step size, from a third of ``step`` to all of it, so none is stuck where the scale is small.
+    Each point draws its own step size, from a third of ``step`` to all of it, so none sticks where the scale is small.
     """
     size = np.reshape(step, (-1, 1)) * 3.0 ** -rng.random((len(state.points), 1))
     momentum = rng.standard_normal(state.points.shape)

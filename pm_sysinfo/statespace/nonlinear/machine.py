@@ -60,23 +60,6 @@ _INTRINSICS = {"Abs": "fabs", "RoundHalfToEven": "rint", "RoundHalfAwayFromZero"
     name: name.lower() for name in ("Sqrt", "Floor", "Ceil", "Trunc", "Maximum", "Minimum")
 }
 _C_LIBRARY = r"a?(sin|cos|tan)h?|atan2|exp(2|m1)?|log(2|10|1p)?|pow|erfc?"
-# The C library's tanh takes three times as long as its exp, which does as well away from zero.
-_TANH = """define internal double @quick_tanh(double %x) nounwind memory(none) {
-  %size = call double @llvm.fabs.f64(double %x)
-  %small = fcmp olt double %size, 0.0625
-  br i1 %small, label %near, label %far
-near:
-  %exact = call double @tanh(double %x)
-  ret double %exact
-far:
-  %twice = fmul double %size, -2.0
-  %e = call double @exp(double %twice)
-  %above = fsub double 1.0, %e
-  %below = fadd double 1.0, %e
-  %ratio = fdiv double %above, %below
-  %signed = call double @llvm.copysign.f64(double %ratio, double %x)
-  ret double %signed
-}"""
 _ENGINES: list[Any] = []  # Compiled graphs hold bare addresses, so the code must stay.
 
 
@@ -103,9 +86,6 @@ def _instructions(node: Node, name: str, arguments: list[str], declared: set[str
         return [test, f"{name} = select i1 {name}c, double 1.0, double 0.0"]
     if kind == "Switch":
         return [f"{name}c = fcmp une {floats[0]}, 0.0", f"{name} = select i1 {name}c, {floats[1]}, {floats[2]}"]
-    if kind == "Tanh":
-        declared |= {_TANH, *(f"declare double @{f}(double) nounwind memory(none)" for f in ("tanh", "exp"))}
-        return [f"{name} = call double @quick_tanh({floats[0]})"]
     function = (getattr(node.op, "nfunc_spec", None) or [""])[0].rpartition(".")[2]
     if kind in _INTRINSICS:
         function = f"llvm.{_INTRINSICS[kind]}.f64"
