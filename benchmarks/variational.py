@@ -24,21 +24,22 @@ def _race(family: str) -> None:
         rows.append(
             [
                 result["name"],
-                f"{result['short']:.3f}",
+                f"{result['short']:z.3f}",
                 f"{ours:.3f}",
                 f"{more}{theirs:.2f} ({more}{theirs / ours:.0f}x)",
                 f"{result['ours_whole']:.2f}",
                 f"{more}{whole:.2f} ({more}{whole / result['ours_whole']:.0f}x)",
-                "{} {}, {} draws, {} steps".format(*result["settings"]) if result["settings"] else "never arrives",
+                "{} {}, {}, {}".format(*result["settings"]) if result["settings"] else "never arrives",
             ]
         )
     show(
         f"{family}: seconds to come within 0.05 nats of the family's best (over ours)",
-        ["model", "nats short", "psi.fit", "pm.fit", "psi.fit, compiling", "pm.fit, compiling", "best settings"],
+        ["model", "nats short", "psi.fit", "pm.fit", "psi.fit, compiling", "pm.fit, compiling", "rate, draws, steps"],
         rows,
         [
             "The goal is 5x. Nats short is the worst of five seeds, against a long Adam run. Compile caches are warm.",
-            "pm.fit gets the best of 9 settings, and is stopped the moment that it arrives, or else at a time limit.",
+            "pm.fit gets the best of 9 settings, and is stopped the moment that it arrives.",
+            "If none does in 0.5 s, the closest runs on for the time shown.",
         ],
     )
 

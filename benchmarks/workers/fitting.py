@@ -17,7 +17,7 @@ from pm_sysinfo.inference.density import Density, density_of
 from pm_sysinfo.inference.gaussian import Gaussian
 from pm_sysinfo.inference.variational import as_fit, fit_density
 
-NEAR, SEEDS, RATES = 0.05, 5, (0.1, 0.03, 0.01)
+NEAR, FIRST_CAP, SEEDS, RATES = 0.05, 0.5, 5, (0.1, 0.03, 0.01)
 SETTINGS = (("adam", 1), ("adam", 10), ("adagrad_window", 1))
 # From PyMC's initial point, both programs end in a minor mode of this model.
 STARTS = {"hudson_lynx_hare": 8}
@@ -58,31 +58,39 @@ def long_run(density: Density, units: Gaussian, dense: bool, rng: np.random.Gene
     return Gaussian(units.place(total[:, 0]), root @ factor(total))
 
 
-def tune(model: pm.Model, family: str, arrived: Callable[[Gaussian], bool], cap: float) -> tuple[float, Any]:
-    """The quickest settings, whose run stops at the first of checks 25% apart that finds it there."""
-    quickest, settings = np.inf, None
-    for optimiser, draws in SETTINGS:
+def tune(model: pm.Model, family: str, short: Callable[[Gaussian], float], patience: float) -> tuple[float, Any]:
+    """The quickest settings. If none arrives at first, the closest runs on for ``patience`` seconds."""
+
+    def run(inference: Any, step: Any, state: list[Any], cap: float) -> tuple[float, float, int]:
+        """Nats short, seconds and steps, at the cap or at the first of checks 25% apart that finds it there."""
+        for variable, start in state:
+            variable.set_value(start)
+        nats, seconds, steps = np.inf, 0.0, 0
+        while seconds < cap and not nats < NEAR:
+            more = max(25, steps // 4)
+            seconds, steps = seconds + timed(lambda: [step() for _ in range(more)])[1], steps + more  # noqa: B023
+            try:
+                nats = short(as_fit(inference.approx, model)[0].distribution)
+            except (ValueError, np.linalg.LinAlgError):
+                return np.inf, seconds, steps
+        return nats, seconds, steps
+
+    trials, cap = [], FIRST_CAP
+    for name, draws in SETTINGS:
         inference, rate = METHODS[family](model=model, random_seed=0), pytensor.shared(0.0)
-        step = inference.objective.step_function(
-            score=True, obj_n_mc=draws, obj_optimizer=getattr(pm, optimiser)(learning_rate=rate)
-        )
-        state = [(x, x.get_value()) for x in step.get_shared() if isinstance(x.get_value(), np.ndarray)]
+        optimiser = getattr(pm, name)(learning_rate=rate)
+        step = inference.objective.step_function(score=True, obj_n_mc=draws, obj_optimizer=optimiser)
+        start = [(x, x.get_value()) for x in step.get_shared() if isinstance(x.get_value(), np.ndarray)]
         step()
         for value in RATES:
-            for variable, start in state:
-                variable.set_value(start)
-            rate.set_value(value)
-            steps, seconds = 0, 0.0
-            while seconds < min(cap, quickest):
-                more = max(25, steps // 4)
-                seconds, steps = seconds + timed(lambda: [step() for _ in range(more)])[1], steps + more  # noqa: B023
-                try:
-                    there = arrived(as_fit(inference.approx, model)[0].distribution)
-                except (ValueError, np.linalg.LinAlgError):
-                    break
-                if there and seconds < quickest:
-                    quickest, settings = seconds, (optimiser, value, draws, steps)
-    return quickest, settings
+            again = partial(run, inference, step, [*start, (rate, value)])
+            nats, seconds, steps = again(cap)
+            trials.append((max(nats, NEAR), seconds, (name, value, draws), steps, again))
+            cap = min(cap, seconds) if nats < NEAR else cap
+    nats, seconds, settings, steps, again = min(trials, key=lambda trial: trial[:2])
+    if nats > NEAR:
+        nats, seconds, steps = again(patience)
+    return seconds, (*settings, steps) if nats <= NEAR else None
 
 
 def race(name: str, family: str) -> dict[str, Any]:
@@ -97,11 +105,11 @@ def race(name: str, family: str) -> dict[str, Any]:
     best = elbo(density, long_run(density, units, family == "fullrank", rng), z)
     rough = elbo(density, fits[0].distribution, z[::20])
 
-    def arrived(gaussian: Gaussian) -> bool:
-        return elbo(density, gaussian, z[::20]) > rough - 0.5 and elbo(density, gaussian, z) > best - NEAR
+    def short(gaussian: Gaussian) -> float:
+        roughly = rough - elbo(density, gaussian, z[::20])
+        return roughly if roughly > 0.5 else best - elbo(density, gaussian, z)
 
-    cap = float(np.clip(8 * np.median(seconds), 0.5, 2))
-    theirs, settings = tune(model, family, arrived, cap)
+    theirs, settings = tune(model, family, short, max(3, 10 * float(np.median(seconds))))
     # New models, so that both compile, from caches that are now warm.
     optimiser, rate, draws, steps = settings or ("adam", 0.01, 1, 1)
     options = {"obj_optimizer": getattr(pm, optimiser)(learning_rate=pytensor.shared(rate)), "obj_n_mc": draws}
@@ -111,10 +119,10 @@ def race(name: str, family: str) -> dict[str, Any]:
         "name": name + (f", {starts} starts" if starts > 1 else ""),
         "short": max(best - elbo(density, fit.distribution, z) for fit in fits),
         "ours": float(np.median(seconds)),
-        "theirs": theirs if settings else cap,
+        "theirs": theirs,
         "settings": settings,
         "ours_whole": timed(lambda: psi.fit(ours_model, family=family, starts=starts, random_seed=0, **quiet))[1],
-        "theirs_whole": whole if settings else whole + cap,
+        "theirs_whole": whole if settings else whole + theirs,
     }
 
 
