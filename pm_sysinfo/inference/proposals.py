@@ -44,8 +44,7 @@ class Mixture(NamedTuple):
     parts: tuple[Affine, ...] = ()
 
     def _log_terms(self, z: Array) -> Array:
-        inverses = (part.inverse(z) for part in self.parts)
-        return np.log(self.shares)[:, None] + [log_normal(white) - log_det for white, log_det in inverses]
+        return np.log(self.shares)[:, None] + [part.log_density(z) for part in self.parts]
 
     def log_density(self, z: Array) -> Array:
         return np.logaddexp.reduce(self._log_terms(z)) if self.parts else log_normal(z)
@@ -54,7 +53,7 @@ class Mixture(NamedTuple):
         z = rng.standard_normal((count, size))
         which = rng.choice(len(self.parts), count, p=self.shares) if self.parts else None
         for k, part in enumerate(self.parts):
-            z[which == k] = part.forward(z[which == k])[0]
+            z[which == k] = part.place(z[which == k])
         return z
 
     @classmethod

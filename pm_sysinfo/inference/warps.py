@@ -7,10 +7,10 @@ density in x to the score of the same law in z. Points are rows.
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import scipy.linalg
 from scipy.special import ndtri
 
 from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.inference.gaussian import Gaussian
 
 # A feature is fitted only if its squared z-score, as if the draws were independent, is above this.
 SIGNIFICANT = 16.0
@@ -22,28 +22,21 @@ class Warp(Protocol):
     def pull(self, z: Array, x: Array, score: Array) -> Array: ...
 
 
-class Affine(NamedTuple):
-    """x = mean + scale z, where ``scale`` is lower triangular, or a vector for a diagonal."""
-
-    mean: Array
-    scale: Array
+class Affine(Gaussian):
+    """The map from a standard normal to this one."""
 
     @property
     def _log_det(self) -> float:
-        return float(np.log(self.scale if self.scale.ndim == 1 else np.diag(self.scale)).sum())
+        return float(np.log(self.scale if self.is_diagonal else np.diag(self.scale)).sum())
 
     def forward(self, z: Array) -> tuple[Array, float]:
-        return self.mean + (z * self.scale if self.scale.ndim == 1 else z @ self.scale.T), self._log_det
+        return self.place(z), self._log_det
 
     def inverse(self, x: Array) -> tuple[Array, float]:
-        if self.scale.ndim == 1:
-            return (x - self.mean) / self.scale, self._log_det
-        return scipy.linalg.solve_triangular(
-            self.scale, (x - self.mean).T, lower=True, check_finite=False
-        ).T, self._log_det
+        return self.standardise(x), self._log_det
 
     def pull(self, z: Array, x: Array, score: Array) -> Array:
-        return score * self.scale if self.scale.ndim == 1 else score @ self.scale
+        return score * self.scale if self.is_diagonal else score @ self.scale
 
 
 def _bend(t: Array, right: Array, left: Array) -> tuple[Array, Array, Array]:
