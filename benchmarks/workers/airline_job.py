@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-program, values = sys.argv[1], json.loads(sys.argv[2])
+program, values, seed = sys.argv[1], json.loads(sys.argv[2]), int(sys.argv[3])
 y = pd.Series(values, pd.date_range("1949-01", periods=len(values), freq="MS"), name="data")
 SCALES = np.array([0.1, 0.01, 0.1, 0.1])
 
@@ -36,7 +36,7 @@ with pm.Model() as model:
         for name, value in (start | sds).items():
             pm.Deterministic(name, pm.math.as_tensor(value))
         system.build_statespace_graph(y.to_frame())
-    idata = pm.sample(500, tune=400, chains=2, cores=1, nuts_sampler="nutpie", random_seed=1, progressbar=False)
+    idata = pm.sample(500, tune=400, chains=2, cores=1, nuts_sampler="nutpie", random_seed=seed, progressbar=False)
 times = {"fit": time.process_time()}
 
 if program == "ours":

@@ -4,6 +4,8 @@ Results go into the first argument. Square matrices need ``width`` rows of room,
 must be zero and stays zero. ``count`` is a number of rows.
 """
 
+from typing import Any
+
 from pm_sysinfo.core.native import hot, inlined
 from pm_sysinfo.core.rows import (
     Rows,
@@ -101,23 +103,39 @@ def combine(out: Rows, x: Rows, matrix: Rows) -> None:
         store(out, 0, j, fma(1.0, odd, even) if n > 1 else even)
 
 
+@inlined
+def _store_four(out: Rows, i: int, j: int, a: Any, b: Any, c: Any, d: Any) -> None:
+    store(out, i, j, a)
+    store(out, i + 1, j, b)
+    store(out, i + 2, j, c)
+    store(out, i + 3, j, d)
+
+
 @hot
 def multiply(out: Rows, left: Rows, right: Rows, count: int) -> None:
-    """out = left right, for ``count`` rows of left. Four rows at a time stay in registers."""
-    blocked = count & ~3 if size(right) > 2 else 0
+    """out = left right, for ``count`` rows of left. Eight sums at a time keep the processor's pipelines full."""
+    blocked, step = count & ~3 if size(right) > 2 else 0, lanes(out)
+    paired = width(out) & -(2 * step)
     for i in range(0, blocked, 4):
-        for j in range(0, width(out), lanes(out)):
+        for j in range(0, paired, 2 * step):
+            a = b = c = d = e = f = g = h = zeros(out)
+            for k in range(size(right)):
+                one, two = load(right, k, j), load(right, k, j + step)
+                a, e = fma(left[i, k], one, a), fma(left[i, k], two, e)
+                b, f = fma(left[i + 1, k], one, b), fma(left[i + 1, k], two, f)
+                c, g = fma(left[i + 2, k], one, c), fma(left[i + 2, k], two, g)
+                d, h = fma(left[i + 3, k], one, d), fma(left[i + 3, k], two, h)
+            _store_four(out, i, j, a, b, c, d)
+            _store_four(out, i, j + step, e, f, g, h)
+        if paired < width(out):
             a = b = c = d = zeros(out)
             for k in range(size(right)):
-                chunk = load(right, k, j)
+                chunk = load(right, k, paired)
                 a = fma(left[i, k], chunk, a)
                 b = fma(left[i + 1, k], chunk, b)
                 c = fma(left[i + 2, k], chunk, c)
                 d = fma(left[i + 3, k], chunk, d)
-            store(out, i, j, a)
-            store(out, i + 1, j, b)
-            store(out, i + 2, j, c)
-            store(out, i + 3, j, d)
+            _store_four(out, i, paired, a, b, c, d)
     for i in range(blocked, count):
         combine(row(out, i), row(left, i), right)
 

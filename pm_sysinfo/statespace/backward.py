@@ -30,6 +30,7 @@ from pm_sysinfo.core.linalg import (
     multiply,
     scale,
     symmetrise,
+    transpose,
     unchanged,
     write,
 )
@@ -37,7 +38,14 @@ from pm_sysinfo.core.native import hot, inlined
 from pm_sysinfo.core.rows import Rows, at, row, size
 from pm_sysinfo.statespace.forward import SETTLED
 from pm_sysinfo.statespace.tape import Slot, System, Tape, Work, slot_at, work_of
-from pm_sysinfo.statespace.transition import Nonzeros, load_transition, push_cov, push_means
+from pm_sysinfo.statespace.transition import (
+    Nonzeros,
+    goes_across,
+    load_transition,
+    push_cov,
+    push_means,
+    sparse_multiply,
+)
 
 
 class Wanted(NamedTuple):
@@ -141,6 +149,18 @@ def _retrace_score(work: Work, tape: Tape, slot: Slot, designs: Rows, wanted: Wa
                 tape.observation_cov_bar[j, i] += value * u[j]
 
 
+@inlined
+def _retrace_across(work: Work, tape: Tape, slot: Slot, designs: Rows, step: int, scores: Rows) -> None:
+    """`_retrace_score` for all the diffuse columns at once, given transposed, with uncorrelated noise."""
+    p, u = tape.series, work.second
+    for i in range(p - 1, -1, -1):
+        combine(u, row(slot.gain, i), scores)
+        for s in range(1, tape.columns):
+            u[s - 1] -= tape.innovations[s, step * p + i] * slot.inverse_sd[i]
+        add_outer(scores, -1.0, row(designs, i), u)
+        tape.observation_cov_bar[i] += dot(u, u)
+
+
 @hot
 def retrace(
     system: System,
@@ -159,12 +179,16 @@ def retrace(
     """
     work, p, m = work_of(tape), tape.series, system.transition.shape[1]
     score, information, states = work.score, work.information, size(work.score)
-    flipped = Nonzeros(nonzeros.columns, nonzeros.rows)
+    flipped = Nonzeros(nonzeros.transposed, nonzeros.own)
     dense_process = system.process_cov.shape[2] > 1
     # N's terms are already counted from step `covered` on.
     settled, covered, weight = False, stop if wanted.curvature else start, wanted.weight
+    across = goes_across(tape, nonzeros) and not (dense_process or tape.correlated)
+    scores, spare = work.smoothed_cov, work.transition_bar
+    if across:
+        transpose(scores, row(score, 1))
     for t in range(stop - 1, start - 1, -1):
-        step, columns = t - start, tape.columns if t < horizon else 1
+        step, columns = t - start, tape.columns if t < horizon and not across else 1
         slot, whitened = slot_at(tape, tape.slot_of[step]), slot_at(tape, tape.frame_of[step])
         if t == stop - 1 or len(system.transition) > 1:
             load_transition(work, system.transition, t)
@@ -204,6 +228,12 @@ def retrace(
                 add_outer(work.process_bar, 1.0, row(score, s), row(score, s))
             else:
                 add_squares(work.process_bar, row(score, s))
+        if across and t < horizon:
+            for i in range(states if wanted.process_cov else 0):
+                work.process_bar[i] += dot(row(scores, i), row(scores, i))
+            sparse_multiply(spare, work.transposed, flipped, scores)
+            scores, spare = spare, scores
+            _retrace_across(work, tape, slot, whitened.design, step, scores)
         if wanted.transition:
             copy(work.mean, score, 1)
             if columns > 1:
@@ -243,3 +273,5 @@ def retrace(
         if wanted.process_cov and (t == start or len(bars.process_cov) > 1):
             write(at(bars.process_cov, t), 0.5 * weight, work.process_bar, m if dense_process else 1, m)
             clear(work.process_bar, states)
+    if across:
+        transpose(row(score, 1), scores)

@@ -18,12 +18,20 @@ from pm_sysinfo.core.linalg import (
     read,
     scale,
     symmetrise,
+    transpose,
     unchanged,
 )
 from pm_sysinfo.core.native import hot, inlined
 from pm_sysinfo.core.rows import Rows, at, row, size
 from pm_sysinfo.statespace.tape import Slot, System, Tape, Work, slot_at, work_of
-from pm_sysinfo.statespace.transition import Nonzeros, load_transition, push_cov, push_means
+from pm_sysinfo.statespace.transition import (
+    Nonzeros,
+    goes_across,
+    load_transition,
+    push_cov,
+    push_means,
+    sparse_multiply,
+)
 
 # A covariance that moves by less than this, relatively, has stopped changing: the rest is rounding.
 SETTLED = 2.0**-46
@@ -176,12 +184,19 @@ def filter_means(
     """
     work, p, m = work_of(tape), tape.series, system.transition.shape[1]
     mean, residual = work.mean, tape.residual
+    across, responses, spare = goes_across(tape, nonzeros) and start < horizon, work.smoothed_cov, work.transition_bar
+    if across:
+        transpose(responses, row(mean, 1))
     for t in range(start, stop):
         step = t - start
-        if watch and t < horizon and t % 16 == 0 and _forgotten(work, tape.columns):
-            horizon = t
-            clear(row(mean, 1), tape.columns - 1)
-        columns = tape.columns if t < horizon else 1
+        if watch and t < horizon and t % 16 == 0:
+            if across:
+                transpose(row(mean, 1), responses)
+            if _forgotten(work, tape.columns):
+                horizon = t
+                clear(row(mean, 1), tape.columns - 1)
+        across &= t < horizon
+        columns = tape.columns if t < horizon and not across else 1
         slot, whitened = slot_at(tape, tape.slot_of[step]), slot_at(tape, tape.frame_of[step])
         y, offset = at(system.data, t), at(system.observation_offset, t)
         for i in range(p):
@@ -198,6 +213,11 @@ def filter_means(
                 innovation = -dot(design, row(mean, s))
                 add(row(mean, s), innovation, gain, 1)
                 tape.innovations[s, step * p + i] = innovation * inverse_sd
+            if across:
+                combine(work.second, design, responses)
+                add_outer(responses, -1.0, gain, work.second)
+                for s in range(1, tape.columns):
+                    tape.innovations[s, step * p + i] = -work.second[s - 1] * inverse_sd
         if tape.keeps_moments:
             kept = row(tape.filtered_means, step * tape.columns)
             copy(kept, mean, 1)
@@ -210,4 +230,9 @@ def filter_means(
             read(work.offset, at(system.state_offset, t), 1, m)
         push_means(work, mean, columns, work.transition, work.transposed, nonzeros)
         add(mean, 1.0, work.offset, 1)
+        if across:
+            sparse_multiply(spare, work.transition, nonzeros, responses)
+            responses, spare = spare, responses
+    if across:
+        transpose(row(mean, 1), responses)
     return horizon

@@ -60,13 +60,35 @@ def test_random_systems(seed):
     check_against_dense(dense.random_inputs(rng, m, p if m < 9 else p + 1, 24, **options), rng)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_large_sparse_systems(seed):
     rng = np.random.default_rng(seed)
     inputs = dense.random_inputs(
-        rng, 17 + 2 * seed, 4, 16, varying=seed % 2, gaps=0.1, diffuse=seed // 2 / 2, sparse=True
+        rng,
+        [17, 19, 21, 23, 25, 27, 9, 14][seed],
+        4,
+        16,
+        varying=seed % 2,
+        gaps=0.1,
+        diffuse=seed // 2 / 2,
+        sparse=True,
     )
     check_against_dense(inputs, rng)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_sparse_systems_with_many_diffuse_states_and_fixed_matrices(seed):
+    """These take a path of their own. The longest span several blocks, and some forget their start."""
+    rng = np.random.default_rng(seed)
+    m, n = [9, 13, 20, 27][seed % 4], [40, 400, 400, 60_000][seed // 4]
+    inputs = list(dense.random_inputs(rng, m, 2, n, varying=(seed < 2) / 2, gaps=0.05, diffuse=0.8, sparse=True))
+    inputs[0] = inputs[0] / np.abs(np.linalg.eigvals(inputs[0])).max() * [1, 0.7][seed % 8 // 6]
+    if seed % 3:
+        inputs[2:4] = rng.uniform(0.3, 2, (1, m, 1)) * (np.arange(m) % 3 == 0)[:, None], np.ones((1, 2, 1))
+    value, *gradients = value_and_gradients(inputs)
+    ours = value_and_gradients(inputs, ALL[2:])
+    for found, expected in zip(ours, (value, *gradients[2:]), strict=True):
+        close(found, expected)
 
 
 @pytest.mark.parametrize("seed", range(12))
