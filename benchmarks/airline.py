@@ -8,7 +8,6 @@ import numpy as np
 from benchmarks.running import MissingPeerError, run_worker, show
 from models.airline import passengers
 
-
 # One run's effective draws are uncertain by a fifth, so the rate is pooled over these.
 RUNS = ("empty", "warm", "warm", "warm")
 

@@ -19,8 +19,6 @@ from pm_sysinfo.inference.variational import as_fit, fit_density
 
 NEAR, FIRST_CAP, SEEDS, RATES = 0.05, 0.5, 5, (0.1, 0.03, 0.01)
 SETTINGS = (("adam", 1), ("adam", 10), ("adagrad_window", 1))
-# From PyMC's initial point, both programs end in a minor mode of this model.
-STARTS = {"hudson_lynx_hare": 8}
 METHODS = {"meanfield": pm.ADVI, "fullrank": pm.FullRankADVI}
 
 
@@ -94,13 +92,12 @@ def tune(model: pm.Model, family: str, short: Callable[[Gaussian], float], patie
 
 
 def race(name: str, family: str) -> dict[str, Any]:
-    starts = STARTS.get(name, 1)
     model, rng, quiet = build(name), np.random.default_rng(0), {"progressbar": False}
     units, density = psi.fit(model, starts=16, random_seed=0, **quiet).distribution, density_of(model, {})
     half = rng.standard_normal((1000, density.size))
     half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
     z = np.concatenate([half, -half])
-    runs = (partial(fit_density, density, family, np.random.default_rng(k), False, starts=starts) for k in range(SEEDS))
+    runs = (partial(fit_density, density, family, np.random.default_rng(k), False) for k in range(SEEDS))
     fits, seconds = zip(*map(timed, runs), strict=True)
     best = elbo(density, long_run(density, units, family == "fullrank", rng), z)
     rough = elbo(density, fits[0].distribution, z[::20])
@@ -116,12 +113,12 @@ def race(name: str, family: str) -> dict[str, Any]:
     ours_model, their_model = build(name), build(name)
     whole = timed(lambda: METHODS[family](model=their_model).fit(steps, **options, **quiet))[1]
     return {
-        "name": name + (f", {starts} starts" if starts > 1 else ""),
+        "name": name,
         "short": max(best - elbo(density, fit.distribution, z) for fit in fits),
         "ours": float(np.median(seconds)),
         "theirs": theirs,
         "settings": settings,
-        "ours_whole": timed(lambda: psi.fit(ours_model, family=family, starts=starts, random_seed=0, **quiet))[1],
+        "ours_whole": timed(lambda: psi.fit(ours_model, family=family, random_seed=0, **quiet))[1],
         "theirs_whole": whole if settings else whole + theirs,
     }
 

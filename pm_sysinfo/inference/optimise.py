@@ -21,6 +21,7 @@ from pm_sysinfo.inference.student import Student
 _ENOUGH, _ENOUGH_PER_PARAMETER = 0.03, 5e-4
 _FIRST_DRAWS, _LEAST_DRAWS, _MOST_DRAWS, _MOST_NUMBERS = 32, 128, 40_000, 2**25
 _MOST_ITERATIONS = 3000
+_PROBES, _PROBED = np.geomspace(6, 200, 6), 20  # distances in sds, and coordinates
 # Where a scale is exp(x), any t's ELBO is strictly −inf, through tails that no draw reaches. This much is left out.
 _IGNORED_TAIL = 1e-7
 
@@ -54,11 +55,24 @@ def maximise_elbo(
             return Optimum(current, False)
 
 
-def rough_start(target: Target, points: Array, rng: np.random.Generator, tight: bool) -> Gaussian:
-    """The best of cheap diagonal fits, one from each row of ``points``."""
+def rough_start(
+    target: Target, points: Array, rng: np.random.Generator, tight: bool, rival: Gaussian | None = None
+) -> Gaussian:
+    """The best of cheap diagonal fits, one from each row of ``points``, and any ``rival``."""
     nodes = _balanced_normals(8, points.shape[1], rng)
     fits: list[Gaussian] = [_optimise(target, Gaussian(x, np.full(len(x), 0.1)), nodes, tight)[0] for x in points]
+    fits += [rival] if rival else []
     return max(fits, key=lambda fit: target(fit.place(nodes.z))[0].mean() + fit.entropy)
+
+
+def hints_at_other_modes(target: Target, fit: Gaussian) -> bool:
+    """Whether the density rises again, going out from a diagonal fit along one of its first coordinates."""
+    z = (np.append(_PROBES, -_PROBES)[:, None, None] * np.eye(min(len(fit.mean), _PROBED), len(fit.mean))).reshape(
+        -1, len(fit.mean)
+    )
+    with np.errstate(all="ignore"):
+        values, scores = target(fit.place(z))
+        return bool((np.isfinite(values) & (np.where(z, scores * z, 0).sum(1) > 0)).any())
 
 
 def _balanced_normals(count: int, size: int, rng: np.random.Generator, far: bool = False) -> Nodes:

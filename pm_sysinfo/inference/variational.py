@@ -20,12 +20,13 @@ from pm_sysinfo.inference.foreign import adopt
 from pm_sysinfo.inference.gaussian import Distribution
 from pm_sysinfo.inference.laplace import laplace
 from pm_sysinfo.inference.objective import MOST_DF
-from pm_sysinfo.inference.optimise import maximise_elbo, rough_start
+from pm_sysinfo.inference.optimise import hints_at_other_modes, maximise_elbo, rough_start
 from pm_sysinfo.inference.priors import prior_points
 from pm_sysinfo.inference.student import Student
 from pm_sysinfo.manifolds.recentring import Charts, needs_centre, pilot
 
 FAMILIES = ("meanfield", "fullrank", "laplace", "student")
+_STARTS_AMONG_MODES = 12
 MOST_FULLRANK = 1000
 _THREADED_SIZE = 200
 _thread_pools = cache(ThreadpoolController)
@@ -75,7 +76,7 @@ def fit(
     model: pm.Model | None = None,
     *,
     family: str = "fullrank",
-    starts: int = 1,
+    starts: int | None = None,
     random_seed: Any = None,
     progressbar: bool = True,
 ) -> Fit:
@@ -87,11 +88,13 @@ def fit(
     charts, which a short NUTS run places.
 
     The optimum is a local one. With several ``starts``, all but the first are drawn from the prior, or scattered
-    about the initial point if that is improper, and the most promising goes on.
+    about the initial point if that is improper, and the most promising goes on. By default there is one, or 12 if
+    the density rises again further out along some coordinate.
     """
     if family not in FAMILIES:
         raise ValueError(f"family must be one of {FAMILIES}, not {family!r}.")
-    check_count(starts, "starts", 1)
+    if starts is not None:
+        check_count(starts, "starts", 1)
     model, rng = check_model(model), np.random.default_rng(random_seed)
     density = density_around(model, pilot(model, rng, progressbar)) if needs_centre(model) else density_of(model, {})
     return fit_density(density, family, rng, progressbar, starts=starts)
@@ -103,7 +106,7 @@ def fit_density(
     rng: np.random.Generator,
     progressbar: bool,
     start: Array | None = None,
-    starts: int = 1,
+    starts: int | None = None,
 ) -> Fit:
     if family != "meanfield" and density.size > MOST_FULLRANK:
         raise ValueError(
@@ -116,8 +119,11 @@ def fit_density(
         report("compiling")
         target, points = density.value_and_gradient, _finite_start(density, start, rng)[None]
         began = time.perf_counter()
-        points = np.vstack([points, _other_starts(density, starts - 1, rng)]) if starts > 1 else points
         rough = rough_start(target, points, rng, tight=family == "meanfield")
+        starts = starts or (_STARTS_AMONG_MODES if hints_at_other_modes(target, rough) else 1)
+        if starts > 1:
+            others = _other_starts(density, starts - 1, rng)
+            rough = rough_start(target, others, rng, tight=family == "meanfield", rival=rough)
         if family == "laplace":
             best, converged = laplace(target, rough, density.owner), True
         else:

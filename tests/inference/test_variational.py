@@ -195,5 +195,5 @@ def test_new_data_reach_the_compiled_density():
 def test_more_starts_escape_a_poor_optimum():
     with pm.Model():
         pm.NormalMixture("x", [0.0001, 0.9999], [0, 12], 1, initval=0.0)
-        means = [psi.fit(starts=starts, **QUIET).gaussian.mean[0] for starts in (1, 3)]
-    assert means == pytest.approx([0, 12], abs=0.05)
+        means = [psi.fit(starts=starts, **QUIET).gaussian.mean[0] for starts in (1, 3, None)]
+    assert means == pytest.approx([0, 12, 12], abs=0.05)
