@@ -79,8 +79,8 @@ def _sentences(comparison: "Comparison") -> list[str]:
 
 
 def as_text(comparison: "Comparison") -> str:
-    """The table in two parts and then each verdict, in 80 columns."""
-    buffer, text = io.StringIO(), cells(comparison)
+    """The table in two parts and then each verdict, in 80 columns. Its headings are those to index the table by."""
+    buffer, text = io.StringIO(), cells(comparison).set_axis(list(_HEADINGS), axis=1)
     console = Console(file=buffer, width=_WIDTH, color_system=None, force_jupyter=False, legacy_windows=False)
     for part in (text.iloc[:, :3], text.iloc[:, 3:]):
         columns = (Column(name, justify="left" if name == "verdict" else "right", no_wrap=True) for name in part)
