@@ -54,7 +54,7 @@ def _timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tup
 def _smc(model: pm.Model, draws: int, seed: int) -> float:
     options = {"chains": 2, "random_seed": seed, "compute_convergence_checks": False} | _QUIET
     stages = pm.sample_smc(draws, model=model, **options)["sample_stats"]["log_marginal_likelihood"].to_numpy()
-    last = [next(x for x in np.ravel(chain)[::-1] if np.isfinite(x)) for chain in stages.astype(float)]
+    last = [np.nanmax(np.hstack(chain).astype(float)) for chain in stages.reshape(2, -1)]  # NaN until the last stage
     return float(np.logaddexp.reduce(last) - np.log(len(last)))
 
 

@@ -116,7 +116,7 @@ def _unit(x: Array) -> Array:
 def _find_drivers(x: Array, scores: Array, values: Array) -> list[int]:
     """The entries that most change the size of others' scores, or bend their means, strongest first."""
     candidates = np.argsort(-np.abs(_unit(x).T @ _unit(values)))[:_MOST_CANDIDATES]
-    own, sizes = _unit(x[:, candidates]), _unit(np.log(scores**2 + 0.01 * np.median(scores**2, axis=0) + 1e-300))
+    own, sizes = _unit(x[:, candidates]), _unit(np.log(scores**2 + 0.01 * np.median(scores[::9] ** 2, axis=0) + 1e-300))
     squares = _unit(own**2 - own * (own**3).sum(0))
     scaling, bending, overlap = own.T @ sizes, squares.T @ _unit(x), own.T @ own
     free = candidates[:, None] != np.arange(x.shape[1])

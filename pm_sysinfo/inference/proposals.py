@@ -1,6 +1,6 @@
 """Choose the warps, and the mixture of normals behind them, that best stand in for a posterior."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from pm_sysinfo.inference.warps import Affine, Chain, Tails, Warp
 _CLOSE = 0.05
 # Above this one, a dense Hessian of up to so many entries is worth its cost.
 _WORTH_DENSE, _MOST_DENSE = 30, 5000
+_CHEAP_DENSE = 100
 _LEAST_FOR_WARPS, _MOST_MIXED, _COMPONENTS, _EM_ROUNDS = 200, 30, 6, 15
 
 
@@ -95,26 +96,33 @@ class Proposal(NamedTuple):
 def choose_proposal(train: Sample, held_out: Sample, hubs: Array, target: Target, rng: np.random.Generator) -> Proposal:
     """Of the chains fitted to ``train``, the one under which log p − log q varies least on ``held_out``."""
     best, (count, size) = Proposal(Chain(()), Mixture(), np.inf), train.points.shape
+    enough = count > 1.2 * size + 1
+
+    def consider(warps: tuple[Warp, ...], endings: Iterable[Affine]) -> Proposal:
+        (*_, warped), log_det = Chain(warps).inverse(held_out.points)
+        found = [best] if best.chain.warps else []
+        for last in endings:
+            z, more = last.inverse(warped)
+            found.append(
+                Proposal(Chain((*warps, last)), Mixture(), _spread(held_out.values + log_det + more - log_normal(z)))
+            )
+        return min(found, key=lambda proposal: np.nan_to_num(proposal.spread, nan=np.inf))
+
     for warps, warped in _bends(train, hubs):
-        stages, log_det = Chain(warps).inverse(held_out.points)
-        for last in _whitenings(warped):
-            z, more = last.inverse(stages[-1])
-            if (
-                spread := _spread(held_out.values + log_det + more - log_normal(z))
-            ) < best.spread or not best.chain.warps:
-                best = Proposal(Chain((*warps, last)), Mixture(), spread)
-        if best.spread < _CLOSE:
+        if (best := consider(warps, _whitenings(warped, enough and size <= _CHEAP_DENSE))).spread < _CLOSE:
             return best
+    # A large dense fit is slow, so it is made once, and only if the diagonal ones are poor.
+    if enough and size > _CHEAP_DENSE and best.spread > size / _CHEAP_DENSE:
+        with suppress(np.linalg.LinAlgError):
+            points, _, scores = train.through(Chain(warps := best.chain.warps[:-1]))
+            best = consider(warps, [_affine(match_scores(points, scores))])
     if size <= _MOST_MIXED and count >= _LEAST_FOR_WARPS:
         warped, mixture = held_out.through(best.chain), Mixture.fit(best.chain.inverse(train.points)[0][-1], rng)
         if _spread(warped.values - mixture.log_density(warped.points)) < 0.8 * best.spread:
             return best._replace(base=mixture)
     if count < 2 * size <= 2 * _MOST_DENSE and best.spread > _WORTH_DENSE:
         with suppress(np.linalg.LinAlgError, ValueError):
-            chain = Chain((*best.chain.warps, _match_curvature(target, best.chain, train.through(best.chain))))
-            warped = held_out.through(chain)
-            if (spread := _spread(warped.values - log_normal(warped.points))) < best.spread / 2:
-                return Proposal(chain, Mixture(), spread)
+            best = consider(best.chain.warps, [_match_curvature(target, best.chain, train.through(best.chain))])
     return best
 
 
@@ -143,10 +151,11 @@ def _with_tails(warps: tuple[Warp, ...], sample: Sample) -> Iterator[tuple[tuple
         yield (*warps, tails), sample.through(Chain((tails,)))
 
 
-def _whitenings(sample: Sample) -> Iterator[Affine]:
+def _whitenings(sample: Sample, dense: bool) -> Iterator[Affine]:
     points, _, scores = sample
-    yield from (_affine(match_variances(points)), _match_diagonal(points, scores))
-    if len(points) > 1.2 * points.shape[1] + 1:
+    yield _match_diagonal(points, scores)
+    yield _affine(match_variances(points))
+    if dense:
         with suppress(np.linalg.LinAlgError):
             yield _affine(match_moments(points))
             yield _affine(match_scores(points, scores))
