@@ -14,7 +14,7 @@ import pm_sysinfo as psi
 from benchmarks import exact_models
 from benchmarks.running import show
 
-SEEDS, SMC_SEEDS = 20, 6
+SEEDS, SMC_SEEDS = 20, 8
 _QUIET: dict[str, Any] = {"progressbar": False, "cores": 1}
 
 
@@ -51,11 +51,14 @@ def _timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tup
     return function(*arguments, **options), time.process_time() - began
 
 
-def _smc(model: pm.Model, draws: int, seed: int) -> float:
-    options = {"chains": 2, "random_seed": seed, "compute_convergence_checks": False} | _QUIET
-    stages = pm.sample_smc(draws, model=model, **options)["sample_stats"]["log_marginal_likelihood"].to_numpy()
-    last = [np.nanmax(np.hstack(chain).astype(float)) for chain in stages.reshape(2, -1)]  # NaN until the last stage
-    return float(np.logaddexp.reduce(last) - np.log(len(last)))
+def _smc(model: pm.Model, draws: int, seconds: float, rng: np.random.Generator) -> float:
+    """The mean evidence of as many pairs of chains as it takes to use up the time."""
+    began, found = time.process_time(), []
+    while not found or time.process_time() - began < seconds:
+        idata = pm.sample_smc(draws, model=model, chains=2, random_seed=rng, compute_convergence_checks=False, **_QUIET)
+        stages = idata["sample_stats"]["log_marginal_likelihood"].to_numpy().reshape(2, -1)
+        found += [np.nanmax(np.hstack(chain).astype(float)) for chain in stages]  # NaN until the last stage
+    return float(np.logaddexp.reduce(found) - np.log(len(found)))
 
 
 def speed() -> None:
@@ -71,21 +74,21 @@ def speed() -> None:
             evidence, seconds = _timed(psi.log_evidence, idata, model, random_seed=seed, progressbar=False)
             ours.append((evidence.value - truth, sampling, seconds))
         errors, sampling, seconds = np.transpose(ours[1:])  # The first run warms the caches.
-        allowed, draws = np.median(sampling + seconds), 1000
-        _smc(model, 100, 0)
-        while _timed(_smc, build()[0], draws, 0)[1] < allowed:
+        allowed, draws, rng = np.median(sampling + seconds), 1000, np.random.default_rng(0)
+        _smc(model, 100, 0, rng)
+        while _timed(_smc, build()[0], draws, 0, rng)[1] < allowed:
             draws = int(1.5 * draws)
-        for seed in range(SMC_SEEDS):
-            value, spent = _timed(_smc, build()[0], draws, seed + 1)
+        for _ in range(SMC_SEEDS):
+            value, spent = _timed(_smc, build()[0], draws, allowed, rng)
             theirs.append((value - truth, spent))
         smc_errors, smc_seconds = np.transpose(theirs)
         times = (f"{np.median(x):.2f}" for x in (sampling, seconds, smc_seconds))
         rows.append(
-            [name, *times, f"{_rms(errors):.4f}", f"{_rms(smc_errors):.3f} ({_rms(smc_errors) / _rms(errors):.0f}x)"]
+            [name, *times, f"{_rms(errors):.4f}", f"{_rms(smc_errors):.3f} ({_rms(smc_errors) / _rms(errors):.1f}x)"]
         )
         print(*rows[-1], flush=True)
     columns = ["model", "pm.sample", "log_evidence", "pm.sample_smc", "our rms error", "SMC's"]
     notes = [
-        "SMC gets the time of sampling and evidence together. The goals are 0.05 nats, less time than sampling, and 2x."
+        "SMC gets at least the time of sampling and evidence together. The goals are 0.05 nats, less time than sampling, and 2x."
     ]
     show("Evidence beside SMC: CPU seconds, and errors in nats", columns, rows, notes)

@@ -87,7 +87,7 @@ def bridge(
             if settled := calm and len(history) > rounds and not _change(recent):
                 break
 
-    held_out, estimate = direct(target_se)
+    held_out, estimate = direct(target_se / 3 if size <= _SMALL else target_se)  # There more draws cost little.
     for _ in range(4):
         # Annealing's variance is about this constant over the evaluations that it spends.
         cost = _ANNEALING_LOSS * proposal.spread * walker.leaps
