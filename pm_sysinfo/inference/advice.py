@@ -109,7 +109,10 @@ def _same_family(fit: Fit, seen: Symptoms, trials: Trials, report: Report) -> tu
     if fit.converged and seen.mean_shift < 0.5:  # It is at an optimum, and in the right place.
         return None
     if (gap := _lower_gap(trials.attempt(fit.family, report), seen)) is not None:
-        return gap, f"Use {call}." if fit.converged is None else f"Run {call} again, with another seed."
+        return (
+            gap,
+            f"Use {call}." if fit.converged is None else f"Run {call} again, with another seed and the default starts.",
+        )
     if (gap := _lower_gap(trials.attempt(fit.family, report, from_medians=True), seen)) is not None:
         return gap, f"Set the model's initial values to the posterior medians, and run {call}."
     if not fit.converged:

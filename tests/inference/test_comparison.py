@@ -1,6 +1,7 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
@@ -132,7 +133,15 @@ def test_heavy_tails_are_sent_to_the_student_family():
 def test_a_poor_optimum_is_told_from_a_small_family():
     with pm.Model():
         pm.NormalMixture("x", [0.0001, 0.9999], [0, 12], 1, initval=0.0)
-        report = psi.compare_inference(idata=exact(x=lambda rng, n: rng.normal(12, 1, n)), **QUIET)
+        fits = {"stuck": psi.fit(starts=1, **QUIET), "default": psi.fit(**QUIET)}
+        report = psi.compare_inference(fits=fits, idata=exact(x=lambda rng, n: rng.normal(12, 1, n)), **QUIET)
+    assert report.table.verdict.to_list() == ["not converged", "good"] and "default starts" in report.advice["stuck"]
+
+    with pm.Model():  # The main mode lies along no coordinate from the start, so no fit suspects it.
+        modes = [pm.MvNormal.dist(np.array(centre), np.eye(2)) for centre in ([0.0, 0], [12.0, 12])]
+        pm.Mixture("x", [0.0001, 0.9999], modes, initval=np.zeros(2))
+        draws = np.random.default_rng(0).normal(12, 1, (4, 1000, 2))
+        report = psi.compare_inference(idata=az.from_dict({"posterior": {"x": draws}}), **QUIET)
     assert (report.table.verdict == "not converged").all() and "posterior medians" in report.advice["meanfield"]
 
 
