@@ -89,6 +89,7 @@ def speed() -> None:
         print(*rows[-1], flush=True)
     columns = ["model", "pm.sample", "log_evidence", "pm.sample_smc", "our rms error", "SMC's"]
     notes = [
-        "SMC gets at least the time of sampling and evidence together. The goals are 0.05 nats, less time than sampling, and 2x."
+        "SMC gets at least the time of sampling and evidence together.",
+        "The goals are 0.05 nats, less time than sampling, and 2x.",
     ]
     show("Evidence beside SMC: CPU seconds, and errors in nats", columns, rows, notes)

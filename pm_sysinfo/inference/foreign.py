@@ -18,6 +18,7 @@ import numpy as np
 import pymc as pm
 import scipy.linalg
 import xarray as xr
+from pymc.variational import Approximation
 from pymc.variational.approximations import FullRankGroup, MeanFieldGroup
 
 from pm_sysinfo.core.arrays import UNCOMPILED, Array
@@ -42,7 +43,7 @@ def adopt(result: Any, model: pm.Model | None) -> Adopted:
     """Raises `TypeError` for what has no density, and `ValueError` for a density that its draws contradict."""
     if isinstance(result, pm.variational.Inference):
         result = result.approx
-    if isinstance(result, pm.Approximation):
+    if isinstance(result, Approximation):
         if not all(isinstance(group, MeanFieldGroup | FullRankGroup) for group in result.groups):
             raise TypeError(
                 "SVGD, ASVGD and Empirical approximations are sets of particles with no density, so they have no "
