@@ -71,7 +71,7 @@ def sparse_multiply(out: Rows, matrix: Rows, nonzeros: Nonzeros, x: Rows) -> Non
         j, place = min(left, width(out) - 2 * step), 0
         for i in range(size(out)):
             one = two = zeros(out)
-            stop = place + 1 + np.int64(nonzeros.own[np.uint64(place)])
+            stop = place + 1 + nonzeros.own[np.uint64(place)]
             for entry in range(place + 1, stop):
                 k = np.int64(nonzeros.own[np.uint64(entry)])
                 one, two = fma(matrix[i, k], load(x, k, j), one), fma(matrix[i, k], load(x, k, j + step), two)
