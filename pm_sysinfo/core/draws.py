@@ -74,21 +74,25 @@ def evaluator(graphs: Sequence[Any], model: pm.Model, posterior: xr.Dataset) -> 
         single = pt.tensor(dtype=variable.dtype, shape=values.shape[1:])
         given[variable], columns[single] = _typed_like(variable, single), values
     graphs = graph_replace(graphs, given, strict=False) if given else graphs
-    # With shapes resolved first, none of them gains an axis of draws.
-    simple = FunctionGraph(outputs=graphs, features=[ShapeFeature()], copy_inputs=False)
-    graphs = rewrite_graph(simple, include=("lower_xtensor", "canonicalize")).outputs
-    batched = {single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape)) for single in columns}
-    outputs = vectorize_graph(graphs, batched)
-    function = pytensor.function(list(batched.values()), outputs, mode=UNCOMPILED, on_unused_input="ignore")
+    batched = Batched(graphs, list(columns))
+    return lambda draws: batched(draws.stop - draws.start, [values[draws] for values in columns.values()])
 
-    def evaluate(draws: slice) -> list[Array]:
-        results = function(*(values[draws] for values in columns.values()))
-        shapes = (np.shape(x)[np.ndim(x) - graph.ndim :] for x, graph in zip(results, graphs, strict=True))
-        return [
-            np.broadcast_to(x, (draws.stop - draws.start, *shape)) for x, shape in zip(results, shapes, strict=True)
-        ]
 
-    return evaluate
+class Batched:
+    """Graphs of the variables ``singles``, evaluated by NumPy on a leading axis of their values."""
+
+    def __init__(self, graphs: Sequence[Any], singles: Sequence[Any]) -> None:
+        # With shapes resolved first, none of them gains that axis.
+        simple = FunctionGraph(outputs=list(graphs), features=[ShapeFeature()], copy_inputs=False)
+        graphs = rewrite_graph(simple, include=("lower_xtensor", "canonicalize")).outputs
+        batches = {single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape)) for single in singles}
+        self.ranks, outputs = [graph.ndim for graph in graphs], vectorize_graph(graphs, batches)
+        self.function = pytensor.function(list(batches.values()), outputs, mode=UNCOMPILED, on_unused_input="ignore")
+
+    def __call__(self, count: int, values: Sequence[Array]) -> list[Array]:
+        """Each graph with a leading axis of ``count``, even if it depends on none of the values."""
+        results = zip(self.function(*values), self.ranks, strict=True)
+        return [np.broadcast_to(x, (count, *np.shape(x)[np.ndim(x) - rank :])) for x, rank in results]
 
 
 def _typed_like(variable: Any, tensor: Any) -> Any:

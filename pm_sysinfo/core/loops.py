@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pm_sysinfo.core.arrays import Array
-from pm_sysinfo.core.native import inlined, vectorised
+from pm_sysinfo.core.native import hot, inlined, vectorised
 
 _EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13)])
 _LOG2 = math.log(2)
@@ -55,3 +55,12 @@ def dot(x: Array, y: Array) -> float:
     for i in range(len(x)):
         total += x[i] * y[i]
     return total
+
+
+@hot
+def add_product(out: Array, factor: float, left: Array, right: Array) -> None:
+    """out += factor left right, for small matrices of any layout."""
+    for i in range(out.shape[0]):
+        for k in range(right.shape[0]):
+            for j in range(out.shape[1]):
+                out[i, j] += factor * left[i, k] * right[k, j]

@@ -7,17 +7,16 @@ from typing import Any
 
 import numba
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 from pymc.pytensorf import compile as compile_graph
 from pymc.pytensorf import rvs_in_graph
-from pytensor.graph import FunctionGraph, graph_replace, rewrite_graph, vectorize_graph
+from pytensor.graph import graph_replace
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.rewriting.shape import ShapeFeature
 
-from pm_sysinfo.core.arrays import UNCOMPILED, Array
+from pm_sysinfo.core.arrays import Array
+from pm_sysinfo.core.draws import Batched
 from pm_sysinfo.core.native import compile_native
 
 type Shapes = Sequence[tuple[int, ...]]
@@ -114,22 +113,16 @@ class Vectorised:
         self.graph, self.shapes = (outputs, inputs), shapes
 
     @cached_property
-    def _function(self) -> Any:
+    def _function(self) -> Batched | None:
         """None if NumPy would have to loop over the points in Python."""
         singles = [pt.tensor(dtype="float64", shape=shape) for shape in self.shapes]
         outputs = _substitute(*self.graph, singles)
         if rvs_in_graph(outputs):
             return None
-        # With shapes resolved first, none of them gains an axis of points.
-        simple = FunctionGraph(outputs=outputs, features=[ShapeFeature()], copy_inputs=False)
-        outputs = rewrite_graph(simple, include=("lower_xtensor", "canonicalize")).outputs
-        batches = {single: pt.tensor(dtype="float64", shape=(None, *single.type.shape)) for single in singles}
-        self._ranks = [output.ndim for output in outputs]
-        function = pytensor.function(
-            list(batches.values()), vectorize_graph(outputs, batches), mode=UNCOMPILED, on_unused_input="ignore"
-        )
-        loops = (node.op.core_op for node in function.maker.fgraph.apply_nodes if isinstance(node.op, Blockwise))
-        return None if any(hasattr(op, "fgraph") for op in loops) else function
+        batched = Batched(outputs, singles)
+        nodes = batched.function.maker.fgraph.apply_nodes
+        loops = (node.op.core_op for node in nodes if isinstance(node.op, Blockwise))
+        return None if any(hasattr(op, "fgraph") for op in loops) else batched
 
     @cached_property
     def _compiled(self) -> Compiled:
@@ -139,6 +132,4 @@ class Vectorised:
         if self._function is None:
             return self._compiled.map(points)
         with np.errstate(all="ignore"):
-            results = self._function(*split(np.asarray(points, dtype=float), self.shapes))
-        shapes = (np.shape(x)[np.ndim(x) - rank :] for x, rank in zip(results, self._ranks, strict=True))
-        return [np.array(np.broadcast_to(x, (len(points), *s))) for x, s in zip(results, shapes, strict=True)]
+            return [np.array(x) for x in self._function(len(points), split(np.asarray(points, float), self.shapes))]

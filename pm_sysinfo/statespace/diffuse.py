@@ -25,7 +25,7 @@ from pm_sysinfo.statespace.tape import System, Work
 # A response that the earlier ones explain this closely is not determined by the data.
 _DEPENDENT = 1e-11
 # An undetermined direction does not reach what it moves by this little, relative to the terms.
-_NEGLIGIBLE = 1e-8
+NEGLIGIBLE = 1e-8
 
 
 @hot
@@ -131,7 +131,7 @@ def complete(triangle: Rows, null: Rows) -> float:
             null[j, j] = length = 1.0
             for i in range(j - 1, -1, -1):
                 share = _dot(row(triangle, i), row(null, j), i + 1, j + 1)
-                null[j, i] = -share / triangle[i, i] if abs(share) > _NEGLIGIBLE * norm else 0.0
+                null[j, i] = -share / triangle[i, i] if abs(share) > NEGLIGIBLE * norm else 0.0
                 length = math.hypot(length, null[j, i])
             weight = norm if norm > 0.0 else 1.0
             pinned[0] = 0.0
@@ -165,7 +165,7 @@ def is_undetermined(null: Rows, responses: Rows, column: int) -> bool:
         for i in range(j + 1 if null[j, j] else 0):
             value += null[j, i] * responses[i + 1, column]
             terms += abs(null[j, i] * responses[i + 1, column])
-        if abs(value) > _NEGLIGIBLE * terms:
+        if abs(value) > NEGLIGIBLE * terms:
             return True
     return False
 
@@ -178,4 +178,4 @@ def push_undetermined(out: Rows, matrix: Rows, direction: Rows) -> None:
         for k in range(size(direction)):
             value += matrix[i, k] * direction[k]
             terms += abs(matrix[i, k] * direction[k])
-        out[i] = value if abs(value) > _NEGLIGIBLE * terms else 0.0
+        out[i] = value if abs(value) > NEGLIGIBLE * terms else 0.0

@@ -8,6 +8,7 @@ import xarray as xr
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.statespace.covariates import Covariate
+from pm_sysinfo.statespace.diffuse import NEGLIGIBLE
 from pm_sysinfo.statespace.fitted import Fitted
 from pm_sysinfo.statespace.lineup import Share
 from pm_sysinfo.statespace.markers import marked
@@ -15,8 +16,6 @@ from pm_sysinfo.statespace.simulate import draw_path, normals_per_step
 from pm_sysinfo.statespace.system import CORE_AXES, TIMED, Arrays, Part
 
 DIMS = {"states": ("time", "state"), "components": ("time", "component", "series"), "signal": ("time", "series")}
-# An undetermined direction does not reach a sum that it moves this little, relative to the terms.
-_NEGLIGIBLE = 1e-8
 
 
 class Path(NamedTuple):
@@ -83,7 +82,7 @@ def split_paths(
 def _reach(loadings: Array, undetermined: Array) -> Array:
     """NaN for each series that the undetermined direction moves, and 0 for the others."""
     terms = loadings * undetermined[..., None, :]
-    return np.where(np.abs(terms.sum(-1)) > _NEGLIGIBLE * np.abs(terms).sum(-1), np.nan, 0.0)
+    return np.where(np.abs(terms.sum(-1)) > NEGLIGIBLE * np.abs(terms).sum(-1), np.nan, 0.0)
 
 
 def _absent(fitted: Fitted, term: str, graphs: list[Any]) -> Any:

@@ -6,15 +6,8 @@ import numpy as np
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.kernel import array_kernel
+from pm_sysinfo.core.loops import add_product
 from pm_sysinfo.core.native import helper, hot
-
-
-@hot
-def _add_product(out: Array, factor: float, a: Array, b: Array) -> None:
-    for i in range(out.shape[0]):
-        for k in range(b.shape[0]):
-            for j in range(out.shape[1]):
-                out[i, j] += factor * a[i, k] * b[k, j]
 
 
 @array_kernel("(n,p),(n,p),(p,p),(n,p),(p,p)->(n,p)")
@@ -23,8 +16,8 @@ def _qr_pullback(inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
     _, q, r, q_bar, r_bar = inputs
     (x_bar,), (n, p) = outputs, q.shape
     m = np.zeros((p, p))
-    _add_product(m, 1.0, r, r_bar.T)
-    _add_product(m, -1.0, q_bar.T, q)
+    add_product(m, 1.0, r, r_bar.T)
+    add_product(m, -1.0, q_bar.T, q)
     for i in range(n):
         for j in range(p - 1, -1, -1):
             entry = q_bar[i, j]
@@ -59,10 +52,10 @@ def qr(inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
 def _invert_pullback(inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
     _, inverse, det, inverse_bar, det_bar = inputs
     inner = np.zeros(inverse.shape)
-    _add_product(inner, -1.0, inverse_bar, inverse.T)
+    add_product(inner, -1.0, inverse_bar, inverse.T)
     for i in range(len(inner)):
         inner[i, i] += det_bar[()] * det[()]
-    _add_product(outputs[0], 1.0, inverse.T, inner)
+    add_product(outputs[0], 1.0, inverse.T, inner)
 
 
 @array_kernel("(p,p)->(p,p),()", pullback=_invert_pullback)
@@ -128,16 +121,16 @@ def _exp_or_log_pullback(takes_log: int, inputs: tuple[Array, ...], outputs: tup
     logs, vectors = _log_spectrum(takes_log, x)
     n = len(logs)
     half, turned, scaled = np.zeros((n, n)), np.zeros((n, n)), np.zeros((n, n))
-    _add_product(half, 1.0, y_bar, vectors)
-    _add_product(turned, 1.0, vectors.T, half)
+    add_product(half, 1.0, y_bar, vectors)
+    add_product(turned, 1.0, vectors.T, half)
     for i in range(n):
         for j in range(n):
             log_slope, share = _log_slope(logs[i], logs[j])
             scaled[i, j] += (turned[i, j] + turned[j, i]) / 2 * math.exp(-log_slope if takes_log else log_slope)
             scaled[i, i] += volume_bar[()] * (1.0 if i == j else share) * (math.exp(-logs[i]) if takes_log else 1.0)
     back = np.zeros((n, n))
-    _add_product(back, 1.0, scaled, vectors.T)
-    _add_product(outputs[0], 1.0, vectors, back)
+    add_product(back, 1.0, scaled, vectors.T)
+    add_product(outputs[0], 1.0, vectors, back)
 
 
 @array_kernel("(n,n)->(n,n),()", pullback=_exp_or_log_pullback)

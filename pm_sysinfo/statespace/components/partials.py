@@ -6,7 +6,8 @@ import numpy as np
 
 from pm_sysinfo.core.arrays import Array
 from pm_sysinfo.core.kernel import array_kernel
-from pm_sysinfo.core.native import hot, routine
+from pm_sysinfo.core.loops import add_product
+from pm_sysinfo.core.native import routine
 
 
 @routine
@@ -45,18 +46,10 @@ def levinson(inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> None:
         outputs[0][j] = orders[-1, j]
 
 
-@hot
-def _add_product(out: Array, factor: float, left: Array, right: Array) -> None:
-    for i in range(out.shape[0]):
-        for k in range(right.shape[0]):
-            for j in range(out.shape[1]):
-                out[i, j] += factor * left[i, k] * right[k, j]
-
-
 @routine
 def _times(left: Array, right: Array) -> Array:
     out = np.zeros((left.shape[0], right.shape[1]))
-    _add_product(out, 1.0, left, right)
+    add_product(out, 1.0, left, right)
     return out
 
 
@@ -107,11 +100,11 @@ def _lattice(free: Array) -> tuple[Array, Array]:
     for i in range(k):
         forward[0, i, i] = delayed[0, i, k + i] = 1.0
     for s in range(p):
-        _add_product(forward[s + 1], 1.0, _root(free[s]), forward[s])
-        _add_product(forward[s + 1], -1.0, free[s], delayed[s])
+        add_product(forward[s + 1], 1.0, _root(free[s]), forward[s])
+        add_product(forward[s + 1], -1.0, free[s], delayed[s])
         inverse = _inverse(_root(free[s].T))
         backward = _times(inverse, delayed[s])
-        _add_product(backward, -1.0, inverse, _times(free[s].T, forward[s + 1]))
+        add_product(backward, -1.0, inverse, _times(free[s].T, forward[s + 1]))
         for i in range(k):
             for j in range((p + 1) * k):
                 delayed[s + 1, i, j + k] = backward[i, j]
@@ -135,15 +128,15 @@ def _whittle_pullback(inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> 
         left, right, bar = _root(free[s]), _root(free[s].T), free_bar[s]
         # The pull on the delayed filter, still delayed, is what meets `delayed[s + 1]`.
         pull = _times(_inverse(right).T, delayed_bar)
-        _add_product(bar, -1.0, free[s], _root_back(right, _times(pull, delayed[s + 1].T)))
+        add_product(bar, -1.0, free[s], _root_back(right, _times(pull, delayed[s + 1].T)))
         for i in range(k):
             for j in range((p + 2) * k):
                 delayed_bar[i, j] = pull[i, j + k] if j < (p + 1) * k else 0.0
-        _add_product(bar, -1.0, forward[s + 1], delayed_bar.T)
-        _add_product(forward_bar, -1.0, free[s], delayed_bar)
-        _add_product(bar, 1.0, _root_back(left, _times(forward_bar, forward[s].T)), free[s])
-        _add_product(bar, -1.0, forward_bar, delayed[s].T)
-        _add_product(delayed_bar, -1.0, free[s].T, forward_bar)
+        add_product(bar, -1.0, forward[s + 1], delayed_bar.T)
+        add_product(forward_bar, -1.0, free[s], delayed_bar)
+        add_product(bar, 1.0, _root_back(left, _times(forward_bar, forward[s].T)), free[s])
+        add_product(bar, -1.0, forward_bar, delayed[s].T)
+        add_product(delayed_bar, -1.0, free[s].T, forward_bar)
         forward_bar = _times(left.T, forward_bar)
 
 
